@@ -1,0 +1,126 @@
+package dirtylog
+
+import (
+	"iter"
+	"math/bits"
+)
+
+// A Run is Count consecutive pages, starting at page First.
+type Run struct {
+	First, Count int
+}
+
+// End returns the page after the last one of r.
+func (r Run) End() int { return r.First + r.Count }
+
+// A Set is a set of page numbers below a fixed limit. Its operations cost in
+// proportion to the pages that it holds, not to the limit, which keeps a pause
+// independent of the guest's size. A Set is not safe for concurrent use.
+type Set struct {
+	limit int
+	words []uint64
+	// used has a bit for each element of words that may be non-zero.
+	used []uint64
+}
+
+// NewSet returns an empty set for the pages below limit.
+func NewSet(limit int) *Set {
+	words := (limit + 63) / 64
+	return &Set{limit: limit, words: make([]uint64, words), used: make([]uint64, (words+63)/64)}
+}
+
+// Has reports whether page is in s.
+func (s *Set) Has(page int) bool {
+	return page >= 0 && page < s.limit && s.words[page/64]&(1<<(page%64)) != 0
+}
+
+// Add adds the pages of r that lie within the set's limit.
+func (s *Set) Add(r Run) {
+	s.eachMask(r, s.or)
+}
+
+// Remove removes the pages of r.
+func (s *Set) Remove(r Run) {
+	s.eachMask(r, func(i int, mask uint64) { s.words[i] &^= mask })
+}
+
+// Union adds the pages of other, which must have the same limit.
+func (s *Set) Union(other *Set) {
+	for i, word := range other.nonZero {
+		s.or(i, word)
+	}
+}
+
+// Clear empties s.
+func (s *Set) Clear() {
+	for i := range s.nonZero {
+		s.words[i] = 0
+	}
+	clear(s.used)
+}
+
+// Count returns the number of pages in s.
+func (s *Set) Count() int {
+	n := 0
+	for _, word := range s.nonZero {
+		n += bits.OnesCount64(word)
+	}
+	return n
+}
+
+// Runs yields the pages of s in ascending order, as maximal runs.
+func (s *Set) Runs() iter.Seq[Run] {
+	return func(yield func(Run) bool) {
+		var open Run
+		for i, word := range s.nonZero {
+			for word != 0 {
+				skip := bits.TrailingZeros64(word)
+				n := bits.TrailingZeros64(^(word >> skip))
+				word &^= mask(skip, n)
+				first := i*64 + skip
+				if open.Count > 0 && open.End() != first {
+					if !yield(open) {
+						return
+					}
+					open.Count = 0
+				}
+				if open.Count == 0 {
+					open.First = first
+				}
+				open.Count += n
+			}
+		}
+		if open.Count > 0 {
+			yield(open)
+		}
+	}
+}
+
+func (s *Set) or(i int, word uint64) {
+	s.words[i] |= word
+	s.used[i/64] |= 1 << (i % 64)
+}
+
+func (s *Set) nonZero(yield func(int, uint64) bool) {
+	for u, used := range s.used {
+		for ; used != 0; used &= used - 1 {
+			i := u*64 + bits.TrailingZeros64(used)
+			if word := s.words[i]; word != 0 && !yield(i, word) {
+				return
+			}
+		}
+	}
+}
+
+// eachMask calls do for each word that r touches, with r's bits in that word.
+func (s *Set) eachMask(r Run, do func(i int, mask uint64)) {
+	for page, end := max(r.First, 0), min(r.End(), s.limit); page < end; {
+		n := min(64-page%64, end-page)
+		do(page/64, mask(page%64, n))
+		page += n
+	}
+}
+
+func mask(first, count int) uint64 {
+	return ^uint64(0) >> (64 - count) << first
+}
