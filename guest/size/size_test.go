@@ -1,0 +1,53 @@
+package size_test
+
+import (
+	"math"
+	"strings"
+	"testing"
+
+	"github.com/ramify-vmm/ramify/guest/size"
+)
+
+func TestParse(t *testing.T) {
+	for text, want := range map[string]int64{
+		"512": 512 << 20, "512M": 512 << 20, "512MiB": 512 << 20, " 512 mb\n": 512 << 20, "512Mi": 512 << 20,
+		"2g": 2 << 30, "1.5GB": 3 << 29, ".5G": 1 << 29, "1.": 1 << 20, "+4k": 4096, "1T": 1 << 40,
+		"010": 10 << 20, "100B": 100, "0.1K": 103, "9223372036854775807b": math.MaxInt64,
+	} {
+		if got, err := size.Parse(text); got != want || err != nil {
+			t.Errorf("Parse(%q) = %d, %v; want %d", text, got, err, want)
+		}
+	}
+}
+
+func TestParseRefuses(t *testing.T) {
+	for want, texts := range map[string][]string{
+		"is zero":       {"0", "0.0G", "-0"},
+		"is negative":   {"-1", "-0.5G"},
+		"is too large":  {"8388608T", "9223372036854775808B", "99999999999999999999999"},
+		"is not a size": {"", " ", "G", ".", "1X", "1iB", "1e3", "0x10", "1,5G", "1.2.3", "1 2", "NaN", "1GG"},
+	} {
+		for _, text := range texts {
+			if got, err := size.Parse(text); err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("Parse(%q) = %d, %v; want an error with %q", text, got, err, want)
+			}
+		}
+	}
+}
+
+func TestAnOffsetMayBeZero(t *testing.T) {
+	if got, err := size.ParseOffset("0"); got != 0 || err != nil {
+		t.Errorf("ParseOffset(0) = %d, %v", got, err)
+	}
+}
+
+func TestFormat(t *testing.T) {
+	for n, want := range map[int64]string{
+		0: "0 B", 100: "100 B", 1023: "1023 B", 4096: "4 KiB", 500 << 20: "500 MiB", 3 << 29: "1.5 GiB",
+		1<<30 - 1: "1 GiB", 1234567: "1.18 MiB", 2048 << 40: "2048 TiB", -2048: "-2 KiB",
+	} {
+		if got := size.Format(n); got != want {
+			t.Errorf("Format(%d) = %q, want %q", n, got, want)
+		}
+	}
+}
