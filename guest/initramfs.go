@@ -1,0 +1,171 @@
+package guest
+
+import (
+	"context"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/ramify-vmm/ramify/guest/internal/cache"
+	"github.com/ramify-vmm/ramify/guest/internal/kmod"
+	"github.com/ramify-vmm/ramify/guest/internal/newc"
+)
+
+// Contents says what goes into an initramfs.
+type Contents struct {
+	// Init is the host's path of the program that becomes /init.
+	Init string
+	// Modules names kernel modules. They go into /modules, uncompressed and
+	// with all that they need, and /modules/order lists their paths in the
+	// order of loading. Those that are built into the kernel are left out.
+	Modules []string
+	// Files maps further paths in the initramfs to regular files of the host.
+	Files map[string]string
+}
+
+const (
+	// initramfsFormat changes whenever the same Contents give another archive.
+	initramfsFormat = 1
+
+	// Every rebuild of a program makes a new initramfs, so old ones must go.
+	initramfsKept  = 6
+	initramfsGrace = 5 * time.Minute
+)
+
+var agentModules = []string{"virtio_mmio", "virtio_blk", "virtio-rng", "vmw_vsock_virtio_transport"}
+
+// AgentInitramfs returns the path of the initramfs that a VM boots with: the
+// installed ramify-agent, and the drivers for ramify's devices.
+func AgentInitramfs(ctx context.Context, k *Kernel) (string, error) {
+	agent, err := Program("ramify-agent")
+	if err != nil {
+		return "", err
+	}
+	program, err := elf.Open(agent)
+	if err != nil {
+		return "", fmt.Errorf("%s is no Linux program: %w", agent, err)
+	}
+	defer program.Close()
+	if slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
+		return "", fmt.Errorf("%s needs shared libraries, which a guest lacks; build it with CGO_ENABLED=0", agent)
+	}
+	return Initramfs(ctx, k, Contents{Init: agent, Modules: agentModules})
+}
+
+// Initramfs returns the path of an uncompressed cpio archive of c and
+// /dev/console. The path changes with the contents. Open it soon: an archive
+// that has not been asked for in some minutes may make way for newer ones.
+func Initramfs(ctx context.Context, k *Kernel, c Contents) (string, error) {
+	path, err := cachedInitramfs(ctx, k, c)
+	if err != nil {
+		return "", fmt.Errorf("build the initramfs: %w", err)
+	}
+	return path, nil
+}
+
+func cachedInitramfs(ctx context.Context, k *Kernel, c Contents) (string, error) {
+	shelf, err := cache.Open("initramfs")
+	if err != nil {
+		return "", err
+	}
+	// The files are opened once, so that a program which is replaced meanwhile
+	// is not stored under its predecessor's hash.
+	var files hostFiles
+	defer files.Close()
+	if err := files.add("init", c.Init); err != nil {
+		return "", err
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Files)) {
+		if err := files.add(name, c.Files[name]); err != nil {
+			return "", err
+		}
+	}
+
+	hash := xxhash.New()
+	fmt.Fprintf(hash, "%d %q %q\n", initramfsFormat, k.Version, c.Modules)
+	for _, f := range files {
+		fmt.Fprintf(hash, "%q %o %d\n", f.name, f.mode, f.size)
+		if _, err := io.Copy(hash, f.content()); err != nil {
+			return "", err
+		}
+	}
+	entry := fmt.Sprintf("%016x.cpio", hash.Sum64())
+	shelf.Touch(entry)
+	return shelf.Ensure(ctx, entry, orSilent(nil), func(dst string) error {
+		shelf.Trim(initramfsKept-1, initramfsGrace)
+		return writeFile(dst, func(w io.Writer) error { return writeInitramfs(w, k, c.Modules, files) })
+	})
+}
+
+func writeInitramfs(w io.Writer, k *Kernel, moduleNames []string, files hostFiles) error {
+	var modules []kmod.Module
+	if len(moduleNames) > 0 {
+		if k.modules == "" {
+			return errors.New("modules need a kernel from FindKernel")
+		}
+		var err error
+		if modules, err = kmod.Resolve(k.modules, moduleNames); err != nil {
+			return err
+		}
+	}
+	archive := newc.NewWriter(w)
+	// The kernel opens this for init's standard streams, before anything is mounted.
+	archive.CharDevice("dev/console", 5, 1)
+	var order strings.Builder
+	for _, m := range modules {
+		name := "modules/" + m.Name + ".ko"
+		archive.Bytes(name, m.Data)
+		fmt.Fprintf(&order, "/%s\n", name)
+	}
+	archive.Bytes("modules/order", []byte(order.String()))
+	for _, f := range files {
+		archive.File(f.name, f.mode, f.size, f.content())
+	}
+	return archive.Close()
+}
+
+type hostFile struct {
+	name string // in the initramfs
+	mode fs.FileMode
+	size int64
+	file *os.File
+}
+
+func (f hostFile) content() io.Reader { return io.NewSectionReader(f.file, 0, f.size) }
+
+type hostFiles []hostFile
+
+func (files *hostFiles) add(name, path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	info, err := f.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = fmt.Errorf("%s is not a regular file", path)
+	}
+	if err != nil {
+		return errors.Join(err, f.Close())
+	}
+	mode := info.Mode().Perm()
+	if name == "init" {
+		mode = 0o755
+	}
+	*files = append(*files, hostFile{strings.TrimPrefix(name, "/"), mode, info.Size(), f})
+	return nil
+}
+
+func (files *hostFiles) Close() {
+	for _, f := range *files {
+		_ = f.file.Close()
+	}
+}

@@ -1,0 +1,52 @@
+package apt
+
+import (
+	"archive/tar"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ramify-vmm/ramify/guest/internal/tool"
+)
+
+// Walk calls visit for each file in a package, with a clean absolute name.
+// dpkg-deb decompresses several times faster than Go's xz.
+func Walk(ctx context.Context, deb string, visit func(*tar.Header, io.Reader) error) error {
+	r, w := io.Pipe()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		_, err := tool.Call{Program: "dpkg-deb", Package: "dpkg", Args: []string{"--fsys-tarfile", deb}, Stdout: w}.Run(ctx)
+		w.CloseWithError(err)
+		return nil
+	})
+	err := walk(r, visit)
+	r.CloseWithError(err)
+	if err := errors.Join(err, group.Wait()); err != nil {
+		return fmt.Errorf("unpack %s: %w", filepath.Base(deb), err)
+	}
+	return nil
+}
+
+func walk(r io.Reader, visit func(*tar.Header, io.Reader) error) error {
+	archive := tar.NewReader(r)
+	for {
+		h, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			// The end of the pipe carries dpkg-deb's verdict.
+			_, err = io.Copy(io.Discard, r)
+			return err
+		}
+		if err != nil {
+			return err
+		}
+		h.Name = path.Join("/", h.Name)
+		if err := visit(h, archive); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,124 @@
+// Package kmod finds kernel modules and the order in which they load. A
+// kernel's package has no modules.dep, so it asks the modules themselves.
+package kmod
+
+import (
+	"bytes"
+	"debug/elf"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/ramify-vmm/ramify/guest/internal/compress"
+)
+
+// BuiltinList is the file that names the modules which are part of the kernel.
+const BuiltinList = "modules.builtin"
+
+// A Module is an uncompressed .ko file.
+type Module struct {
+	Name string
+	Data []byte
+}
+
+// Name returns the name of the module in a file, or "" if the file is none.
+func Name(file string) string {
+	name, packing, ok := strings.Cut(path.Base(file), ".ko")
+	if !ok || packing != "" && packing != ".xz" && packing != ".zst" && packing != ".gz" {
+		return ""
+	}
+	return canonical(name)
+}
+
+// canonical follows the kernel, for which dashes and underscores are the same.
+func canonical(name string) string { return strings.ReplaceAll(name, "-", "_") }
+
+// Resolve reads the named modules from dir, a flat folder of module files and
+// BuiltinList. Each comes after those that it needs; built-in ones are left out.
+func Resolve(dir string, names []string) ([]Module, error) {
+	builtin, err := os.ReadFile(filepath.Join(dir, BuiltinList))
+	if err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	r := resolver{files: map[string]string{}, seen: map[string]bool{"": true}}
+	for _, file := range strings.Fields(string(builtin)) {
+		r.seen[Name(file)] = true
+	}
+	for _, e := range entries {
+		r.files[Name(e.Name())] = filepath.Join(dir, e.Name())
+	}
+	if err := r.add(names); err != nil {
+		return nil, err
+	}
+	return r.order, nil
+}
+
+type resolver struct {
+	files map[string]string
+	seen  map[string]bool
+	order []Module
+}
+
+func (r *resolver) add(names []string) error {
+	for _, name := range names {
+		name = canonical(name)
+		if r.seen[name] {
+			continue
+		}
+		r.seen[name] = true
+		file, ok := r.files[name]
+		if !ok {
+			return fmt.Errorf("the kernel has no module %q", name)
+		}
+		data, needs, err := read(file)
+		if err != nil {
+			return fmt.Errorf("read %s: %w", file, err)
+		}
+		if err := r.add(needs); err != nil {
+			return err
+		}
+		r.order = append(r.order, Module{name, data})
+	}
+	return nil
+}
+
+func read(file string) (data []byte, needs []string, err error) {
+	f, err := os.Open(file)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer f.Close()
+	r, err := compress.NewReader(f)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer r.Close()
+	if data, err = io.ReadAll(r); err != nil {
+		return nil, nil, err
+	}
+	object, err := elf.NewFile(bytes.NewReader(data))
+	if err != nil {
+		return nil, nil, err
+	}
+	section := object.Section(".modinfo")
+	if section == nil {
+		return data, nil, nil
+	}
+	info, err := section.Data()
+	if err != nil {
+		return nil, nil, err
+	}
+	for field := range strings.SplitSeq(string(info), "\x00") {
+		if list, ok := strings.CutPrefix(field, "depends="); ok && list != "" {
+			needs = strings.Split(list, ",")
+		}
+	}
+	return data, needs, nil
+}
