@@ -1,0 +1,133 @@
+package wire
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+)
+
+const (
+	// inputWindow is how much input may be on its way to the guest or unread in it.
+	inputWindow = 256 << 10
+	// creditStep is what one credit frame is worth.
+	creditStep = inputWindow / 4
+)
+
+// credit counts the bytes of input that the host may still send.
+type credit struct {
+	bytes   atomic.Int64
+	granted chan struct{}
+}
+
+func newCredit() *credit {
+	c := &credit{granted: make(chan struct{}, 1)}
+	c.bytes.Store(inputWindow)
+	return c
+}
+
+func (c *credit) grant() {
+	c.bytes.Add(creditStep)
+	select {
+	case c.granted <- struct{}{}:
+	default:
+	}
+}
+
+// await reports whether there is credit for a whole chunk before done is closed.
+func (c *credit) await(done <-chan struct{}) bool {
+	for c.bytes.Load() < maxChunk {
+		select {
+		case <-c.granted:
+		case <-done:
+			return false
+		}
+	}
+	select {
+	case <-done:
+		return false
+	default:
+		return true
+	}
+}
+
+// sendInput leaves a broken connection for converse to report.
+func (x *exchange) sendInput(credit *credit) {
+	buf := make([]byte, maxChunk)
+	for credit.await(x.done) {
+		n, err := x.input.Read(buf)
+		credit.bytes.Add(int64(-n))
+		if n > 0 && x.frames.send(kindInput, buf[:n]) != nil {
+			return
+		}
+		if errors.Is(err, io.EOF) {
+			_ = x.frames.send(kindInputEnd, nil)
+			return
+		}
+		if err != nil {
+			// Input that was cut short must not look complete to the guest.
+			x.abort(fmt.Errorf("read the input for the guest: %w", err))
+			return
+		}
+	}
+}
+
+// An inbox holds a call's input in the guest, and returns credit as it is read.
+type inbox struct {
+	frames   *framer
+	consumed int // since the last credit; the reader's own
+
+	mu      sync.Mutex
+	changed sync.Cond
+	buf     bytes.Buffer // guarded by mu
+	err     error        // guarded by mu; what follows buf
+}
+
+func newInbox(frames *framer) *inbox {
+	in := &inbox{frames: frames}
+	in.changed.L = &in.mu
+	return in
+}
+
+func (in *inbox) put(p []byte) error {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.buf.Len()+len(p) > inputWindow {
+		return fmt.Errorf("%w: input beyond its credit", ErrProtocol)
+	}
+	in.buf.Write(p)
+	in.changed.Signal()
+	return nil
+}
+
+// end makes Read return err after what is buffered. The first end counts.
+func (in *inbox) end(err error) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.err == nil {
+		in.err = err
+	}
+	in.changed.Signal()
+}
+
+func (in *inbox) Read(p []byte) (int, error) {
+	n, err := in.take(p)
+	for in.consumed += n; in.consumed >= creditStep; in.consumed -= creditStep {
+		_ = in.frames.send(kindCredit, nil) // a broken connection ends the inbox
+	}
+	return n, err
+}
+
+func (in *inbox) take(p []byte) (int, error) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for in.buf.Len() == 0 {
+		if in.err != nil {
+			return 0, in.err
+		}
+		in.changed.Wait()
+	}
+	return in.buf.Read(p)
+}
