@@ -1,0 +1,111 @@
+// Package api holds the JSON types of the daemon's HTTP API, which lives
+// under /v1. Package client speaks it from Go.
+//
+// Sizes are in bytes. A time's name ends in its unit, and is rounded up.
+package api
+
+import "time"
+
+// Version is the version of the API, and the first element of its paths.
+const Version = "v1"
+
+// Error is the body of every refusal.
+type Error struct {
+	Message string `json:"error"`
+	// Status is the HTTP status code. It is not part of the body.
+	Status int `json:"-"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// EventStream is the media type of an answer that is a series of [Event]
+// values, one a line. The daemon answers so only if the request accepts the
+// type, and only if there is something to tell before the result.
+const EventStream = "application/x-ndjson"
+
+// Event is one line of an [EventStream]. The last one has a Status, and the
+// Body that a plain answer would have had.
+type Event struct {
+	Progress *Progress `json:"progress,omitempty"`
+	Status   int       `json:"status,omitempty"`
+	Body     any       `json:"body,omitempty"`
+}
+
+// Progress tells what a long request is doing. Total is zero unless the work
+// can be measured, in bytes.
+type Progress struct {
+	Text  string `json:"text"`
+	Done  int64  `json:"done,omitempty"`
+	Total int64  `json:"total,omitempty"`
+}
+
+// Health answers GET /healthz.
+type Health struct {
+	OK bool `json:"ok"`
+}
+
+// Build answers GET /version.
+type Build struct {
+	Version string `json:"version"`
+	API     string `json:"api"`
+}
+
+// The kinds of host that VMs run on.
+const (
+	HostKVM      = "kvm"
+	HostEmulated = "emulated"
+)
+
+// Status answers GET /v1/status.
+type Status struct {
+	Running      bool   `json:"running"`
+	Version      string `json:"version"`
+	PID          int    `json:"pid"`
+	Home         string `json:"home"`
+	SnapshotRoot string `json:"snapshot_root"`
+	Host         string `json:"host"`
+	HostReason   string `json:"host_reason"`
+	// RunsLinux is false on a KVM that runs only the workload guest.
+	RunsLinux  bool  `json:"runs_linux"`
+	UptimeSecs int64 `json:"uptime_secs"`
+	Usage
+}
+
+// Usage counts what the daemon holds.
+type Usage struct {
+	Sandboxes        int `json:"sandboxes"`
+	RunningSandboxes int `json:"running_sandboxes"`
+	SpareWorkers     int `json:"spare_workers"`
+	Snapshots        int `json:"snapshots"`
+	Images           int `json:"images"`
+	// UnstoredBytes is the size of the layers that are only in RAM.
+	UnstoredBytes        int64 `json:"unstored_bytes"`
+	UnstoredBudgetBytes  int64 `json:"unstored_budget_bytes"`
+	MemoryAvailableBytes int64 `json:"memory_available_bytes"`
+	MemoryReserveBytes   int64 `json:"memory_reserve_bytes"`
+}
+
+// ShutdownRequest is the body of POST /v1/shutdown.
+type ShutdownRequest struct {
+	// Discard removes every VM instead of suspending those that run.
+	Discard bool `json:"discard,omitempty"`
+}
+
+// Shutdown answers POST /v1/shutdown.
+type Shutdown struct {
+	Suspended []Suspension `json:"suspended"`
+	Discarded []string     `json:"discarded"`
+}
+
+// Suspension names the tag that holds a VM which was suspended.
+type Suspension struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	Tag  string `json:"tag"`
+}
+
+// Micros is d in whole microseconds, rounded up.
+func Micros(d time.Duration) int64 { return (d + time.Microsecond - 1).Microseconds() }
+
+// Millis is d in whole milliseconds, rounded up.
+func Millis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }

@@ -1,0 +1,106 @@
+package api
+
+// The values of [Snapshot.Status].
+const (
+	SnapshotReady  = "ready"
+	SnapshotFailed = "failed" // it cannot be opened; Warning says why
+)
+
+// Snapshot describes a snapshot and its tag.
+type Snapshot struct {
+	// Tag is empty for a branch that was not stored.
+	Tag        string `json:"tag"`
+	SnapshotID string `json:"snapshot_id"`
+	// Dir is the store, which all snapshots share.
+	Dir           string `json:"dir"`
+	CreatedAtUnix int64  `json:"created_at_unix"`
+	Status        string `json:"status"`
+	Bootable      bool   `json:"bootable"`
+	Warning       string `json:"warning,omitempty"`
+
+	// BranchedFrom is the id of the VM that it was taken from, or
+	// "compact:TAG". SourceName is that VM's name.
+	BranchedFrom string `json:"branched_from,omitempty"`
+	SourceName   string `json:"source_name,omitempty"`
+	Suspended    bool   `json:"suspended"`
+
+	Image       string `json:"image,omitempty"`
+	Workload    string `json:"workload,omitempty"`
+	MemoryBytes int64  `json:"memory_bytes"`
+	DiskBytes   int64  `json:"disk_bytes"`
+	CPUs        int    `json:"cpus"`
+
+	// DirtyPages and DirtyBlocks count the distinct pages of memory and blocks
+	// of disk that were written since the previous snapshot.
+	DirtyPages  int `json:"dirty_pages"`
+	DirtyBlocks int `json:"dirty_blocks"`
+	Layers      int `json:"layers"`
+	// StoredBytes is the size of all that it reaches, OwnBytes of what no
+	// other tag reaches.
+	StoredBytes int64 `json:"stored_bytes"`
+	OwnBytes    int64 `json:"own_bytes"`
+}
+
+// SnapshotDetail answers GET /v1/snapshots/{tag}/info. The lineage is that of
+// the tags that exist: no snapshot needs another's tag.
+type SnapshotDetail struct {
+	Snapshot
+	MemoryLogicalBytes  int64  `json:"memory_logical_bytes"`
+	MemoryPhysicalBytes int64  `json:"memory_physical_bytes"`
+	VMStateBytes        int    `json:"vmstate_bytes"`
+	ParentTag           string `json:"parent_tag,omitempty"`
+	ParentContentHash   string `json:"parent_content_hash,omitempty"`
+	ChainDepth          int    `json:"chain_depth"`
+	// Ancestors starts at the root.
+	Ancestors  []string `json:"ancestors"`
+	Dependents []string `json:"dependents"`
+}
+
+// CompactRequest is the body of POST /v1/snapshots/{tag}/compact.
+type CompactRequest struct {
+	To string `json:"to"`
+}
+
+// VerifyRequest is the body of POST /v1/snapshots/verify.
+type VerifyRequest struct {
+	// Tags are the tags to check; with none, the whole store is checked.
+	Tags []string `json:"tags,omitempty"`
+}
+
+// Verification answers a [VerifyRequest].
+type Verification struct {
+	OK     bool     `json:"ok"`
+	Damage []Damage `json:"damage"`
+}
+
+// Damage is a file of the store that is missing or altered, and the tags that
+// it harms.
+type Damage struct {
+	Layer   string   `json:"layer"`
+	Tags    []string `json:"tags"`
+	Message string   `json:"message"`
+}
+
+// Diff answers GET /v1/snapshots/{tag}/diff/{other}.
+type Diff struct {
+	Memory      []Range `json:"memory"`
+	Disk        []Range `json:"disk"`
+	MemoryBytes int64   `json:"memory_bytes"`
+	DiskBytes   int64   `json:"disk_bytes"`
+}
+
+// Range is a run of bytes.
+type Range struct {
+	Offset int64 `json:"offset"`
+	Length int64 `json:"length"`
+}
+
+// Image is a root file system in the store. PUT /v1/images/{name} makes one
+// from its body, a tar archive or an ext4 file.
+type Image struct {
+	Name          string `json:"name"`
+	Digest        string `json:"digest"`
+	SizeBytes     int64  `json:"size_bytes"`
+	CreatedAtUnix int64  `json:"created_at_unix"`
+	BuiltIn       bool   `json:"built_in"`
+}

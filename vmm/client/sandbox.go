@@ -1,0 +1,104 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"mime/multipart"
+	"net/http"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+)
+
+// Create boots a VM or resumes a snapshot, and returns when each new VM has
+// answered. If kernel is not nil, it is booted in place of the default one.
+func (c *Client) Create(ctx context.Context, req api.CreateRequest, kernel io.Reader) ([]api.Sandbox, error) {
+	if kernel == nil {
+		return call[[]api.Sandbox](ctx, c, http.MethodPost, route("sandboxes"), req)
+	}
+	mediaType, body, err := withKernel(req, source{kernel})
+	if err != nil {
+		return nil, err
+	}
+	return upload[[]api.Sandbox](ctx, c, http.MethodPost, route("sandboxes"), mediaType, body)
+}
+
+// withKernel frames the two parts around the kernel, which is not buffered.
+func withKernel(req api.CreateRequest, kernel io.Reader) (mediaType string, body io.Reader, err error) {
+	var frame bytes.Buffer
+	form := multipart.NewWriter(&frame)
+	part, err := form.CreateFormField(api.RequestPart)
+	if err != nil {
+		return "", nil, err
+	}
+	if err := json.NewEncoder(part).Encode(req); err != nil {
+		return "", nil, err
+	}
+	if _, err := form.CreateFormFile(api.KernelPart, api.KernelPart); err != nil {
+		return "", nil, err
+	}
+	head := int64(frame.Len())
+	if err := form.Close(); err != nil {
+		return "", nil, err
+	}
+	return form.FormDataContentType(), io.MultiReader(io.LimitReader(&frame, head), kernel, &frame), nil
+}
+
+// Sandboxes lists the VMs, oldest first, those that have ended included.
+func (c *Client) Sandboxes(ctx context.Context) ([]api.Sandbox, error) {
+	return call[[]api.Sandbox](ctx, c, http.MethodGet, route("sandboxes"), nil)
+}
+
+// Sandbox describes one VM.
+func (c *Client) Sandbox(ctx context.Context, vm string) (api.Sandbox, error) {
+	return call[api.Sandbox](ctx, c, http.MethodGet, route("sandboxes", vm), nil)
+}
+
+// Remove ends a VM and forgets it.
+func (c *Client) Remove(ctx context.Context, vm string) error {
+	return c.delete(ctx, route("sandboxes", vm))
+}
+
+// Ping returns when the guest has answered.
+func (c *Client) Ping(ctx context.Context, vm string) error {
+	_, err := call[api.Pong](ctx, c, http.MethodPost, route("sandboxes", vm, "ping"), nil)
+	return err
+}
+
+// Branch takes a snapshot of a running VM and starts children from it.
+func (c *Client) Branch(ctx context.Context, vm string, req api.BranchRequest) (api.Branch, error) {
+	return call[api.Branch](ctx, c, http.MethodPost, route("sandboxes", vm, "branch"), req)
+}
+
+// Suspend stores a VM under a tag and ends it.
+func (c *Client) Suspend(ctx context.Context, vm string, req api.SuspendRequest) (api.Branch, error) {
+	return call[api.Branch](ctx, c, http.MethodPost, route("sandboxes", vm, "suspend"), req)
+}
+
+// Rollback puts a running VM back to a tag.
+func (c *Client) Rollback(ctx context.Context, vm, tag string) (api.Rollback, error) {
+	return call[api.Rollback](ctx, c, http.MethodPost, route("sandboxes", vm, "rollback"), api.RollbackRequest{Tag: tag})
+}
+
+// Logs copies a VM's console to w, and with follow goes on until the VM ends.
+func (c *Client) Logs(ctx context.Context, vm string, w io.Writer, follow bool) error {
+	req, err := route("sandboxes", vm, "logs").request(ctx, http.MethodGet, nil)
+	if err != nil {
+		return err
+	}
+	req.URL.RawQuery = fmt.Sprintf("follow=%t", follow)
+	resp, err := c.http.Do(req)
+	if err != nil {
+		return broken(ctx, err)
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return refusalOf(resp)
+	}
+	if _, err := io.Copy(w, resp.Body); err != nil {
+		return fmt.Errorf("copy the console: %w", err)
+	}
+	return nil
+}
