@@ -1,0 +1,178 @@
+package devices
+
+import (
+	"errors"
+	"io"
+
+	"github.com/ramify-vmm/ramify/dirtylog"
+)
+
+// The block device (virtio 5.2).
+const (
+	blockDeviceID = 2
+
+	blockFeatureSizeMax = 1 << 1
+	blockFeatureSegMax  = 1 << 2
+
+	blockRead  = 0
+	blockWrite = 1
+	blockGetID = 8
+
+	blockOK          = 0
+	blockIOError     = 1
+	blockUnsupported = 2
+
+	blockHeaderSize = 16
+	blockIDSize     = 20
+	sectorSize      = 512
+)
+
+const (
+	blockID = "ramify"
+
+	// Large requests save exits and interrupts; bounded ones keep Pause short.
+	// The header and the status take a descriptor each.
+	maxSegments     = maxChainLength - 2
+	maxSegmentSize  = 16 << 10
+	maxBlockRequest = maxSegments * maxSegmentSize
+
+	stagingSize = 256 << 10
+)
+
+// Disk is the storage behind a [Block]. Accesses are whole sectors of 512 bytes,
+// lie within Size, and come one at a time. Size must not wait for I/O.
+type Disk interface {
+	io.ReaderAt
+	io.WriterAt
+	Size() int64
+}
+
+// BlockState is the state of a [Block]. The disk's contents are not part of it.
+type BlockState struct {
+	Virtio VirtioState `json:"virtio"`
+}
+
+// Block is a virtio block device. It offers no flush: the disk is scratch
+// storage that only a snapshot makes durable. The guest sees an error of the
+// disk as an I/O error of that one request. It is a [Device].
+type Block struct {
+	transport
+	disk Disk
+
+	// staging, which belongs to the worker, lies between the disk and the guest.
+	// It turns many segments into one disk access, and keeps a slow disk from
+	// writing to memory that the driver has taken back with a reset.
+	staging []byte
+}
+
+// NewBlock returns a paused block device. The disk remains the caller's to close.
+func NewBlock(mem *dirtylog.Memory, line Line, disk Disk) *Block {
+	b := &Block{disk: disk}
+	b.start(mem, line, model{
+		name:     "block",
+		id:       blockDeviceID,
+		features: blockFeatureSizeMax | blockFeatureSegMax,
+		queues:   1,
+		serve:    func() error { return b.drain(&b.queue[0], always, b.handle) },
+		config:   b.geometry,
+	})
+	return b
+}
+
+// Save returns the state of the paused device.
+func (b *Block) Save() BlockState {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return BlockState{Virtio: b.save()}
+}
+
+// Restore loads a state into the paused device and sets the line to match.
+func (b *Block) Restore(state BlockState) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.restore(state.Virtio)
+}
+
+func (b *Block) sectors() uint64 { return uint64(b.disk.Size()) / sectorSize }
+
+func (b *Block) geometry() []byte {
+	config := le.AppendUint64(nil, b.sectors())
+	config = le.AppendUint32(config, maxSegmentSize)
+	return le.AppendUint32(config, maxSegments)
+}
+
+func (b *Block) handle(c *chain) (written int, err error) {
+	var header [blockHeaderSize]byte
+	if err := c.readable.readAt(header[:], 0); err != nil {
+		return 0, err
+	}
+	if c.writable.size == 0 {
+		return 0, errors.New("a request has no room for its status")
+	}
+	kind, sector := le.Uint32(header[:]), le.Uint64(header[8:])
+	room := c.writable.size - 1
+
+	status := uint8(blockUnsupported)
+	switch kind {
+	case blockRead:
+		written = room
+		status, err = b.transfer(c, sector, room, b.readChunk)
+	case blockWrite:
+		status, err = b.transfer(c, sector, c.readable.size-blockHeaderSize, b.writeChunk)
+	case blockGetID:
+		var id [blockIDSize]byte
+		copy(id[:], blockID)
+		written = min(room, blockIDSize)
+		status, err = blockOK, c.writable.writeAt(id[:written], 0)
+	}
+	if err != nil {
+		return 0, err
+	}
+	if status != blockOK {
+		written = 0
+	}
+	return written + 1, c.writable.writeAt([]byte{status}, room)
+}
+
+// mover moves one chunk between a request, at offset, and the disk, at position.
+// It reports whether the disk did its part.
+type mover func(c *chain, chunk []byte, offset int, position int64) (ok bool, err error)
+
+func (b *Block) transfer(c *chain, sector uint64, size int, move mover) (status uint8, err error) {
+	sectors := b.sectors()
+	if size > maxBlockRequest || size%sectorSize != 0 || sector > sectors || uint64(size/sectorSize) > sectors-sector {
+		return blockIOError, nil
+	}
+	if b.staging == nil {
+		b.staging = make([]byte, stagingSize)
+	}
+	for offset := 0; offset < size; offset += stagingSize {
+		chunk := b.staging[:min(stagingSize, size-offset)]
+		if ok, err := move(c, chunk, offset, int64(sector)*sectorSize+int64(offset)); !ok || err != nil {
+			return blockIOError, err
+		}
+	}
+	return blockOK, nil
+}
+
+func (b *Block) readChunk(c *chain, chunk []byte, offset int, position int64) (ok bool, err error) {
+	err = b.unlocked(&b.queue[0], func() {
+		n, err := b.disk.ReadAt(chunk, position)
+		ok = n == len(chunk) && (err == nil || errors.Is(err, io.EOF))
+	})
+	if !ok || err != nil {
+		return ok, err
+	}
+	return true, c.writable.writeAt(chunk, offset)
+}
+
+func (b *Block) writeChunk(c *chain, chunk []byte, offset int, position int64) (ok bool, err error) {
+	if err := c.readable.readAt(chunk, blockHeaderSize+offset); err != nil {
+		return false, err
+	}
+	err = b.unlocked(&b.queue[0], func() {
+		n, err := b.disk.WriteAt(chunk, position)
+		ok = n == len(chunk) && err == nil
+	})
+	return ok, err
+}
