@@ -1,0 +1,61 @@
+package agent
+
+import (
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/ramify-vmm/ramify/guest/wire"
+)
+
+// A machine is the kernel's global state, which tests must leave alone.
+type machine interface {
+	setClock(now time.Time) error
+	reseed(entropy string) error
+	setHostname(name string) error
+}
+
+// A tree holds a command and all its descendants, however they detach themselves.
+type tree interface {
+	// enter starts the tree's first process with fork, after adding to its attributes.
+	enter(attr *syscall.SysProcAttr, fork func() (pid int, err error)) (pid int, err error)
+	terminate()
+	kill()
+	awaitEmpty(limit time.Duration)
+	// release lets go of the tree. Processes that are still in it live on.
+	release()
+}
+
+// An agent is the [wire.Handler] of a guest.
+type agent struct {
+	machine  machine
+	identity *identity
+	children *reaper
+	newTree  func() (tree, error)
+
+	// tasks owns the goroutines that outlive a call. Only tests wait; a guest just stops.
+	tasks sync.WaitGroup
+}
+
+func newAgent(m machine, id *identity, children *reaper, newTree func() (tree, error)) *agent {
+	return &agent{machine: m, identity: id, children: children, newTree: newTree}
+}
+
+func (a *agent) Ping() wire.Info {
+	return wire.Info{PID: os.Getpid(), Language: "go"}
+}
+
+func (a *agent) SetClock(now time.Time) error {
+	return a.machine.setClock(now)
+}
+
+func (a *agent) Renew(id wire.Identity) error {
+	if err := a.machine.reseed(id.Entropy); err != nil {
+		return err
+	}
+	if err := a.machine.setHostname(id.Hostname); err != nil {
+		return err
+	}
+	return a.identity.publish(id)
+}

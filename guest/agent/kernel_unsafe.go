@@ -1,0 +1,60 @@
+package agent
+
+import (
+	"fmt"
+	"os"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// ext4ResizeFS is EXT4_IOC_RESIZE_FS, _IOW('f', 16, __u64).
+const ext4ResizeFS = 0x40086610
+
+// kernel is the real [machine].
+type kernel struct{ random *os.File }
+
+func openKernel() (kernel, error) {
+	random, err := os.Open("/dev/urandom")
+	return kernel{random}, err
+}
+
+func (kernel) setClock(now time.Time) error {
+	ts := unix.NsecToTimespec(now.UnixNano())
+	return os.NewSyscallError("set the wall clock", unix.ClockSettime(unix.CLOCK_REALTIME, &ts))
+}
+
+func (kernel) setHostname(name string) error {
+	return os.NewSyscallError("set the hostname", unix.Sethostname([]byte(name)))
+}
+
+// reseed takes two steps, because added entropy otherwise waits up to a minute in the input pool.
+func (k kernel) reseed(entropy string) error {
+	var info struct { // struct rand_pool_info
+		bits, size int32
+		buf        [64]byte
+	}
+	info.size = int32(copy(info.buf[:], entropy))
+	info.bits = 8 * info.size
+	if err := ioctl(k.random, unix.RNDADDENTROPY, unsafe.Pointer(&info)); err != nil {
+		return fmt.Errorf("add the host's entropy: %w", err)
+	}
+	if err := ioctl(k.random, unix.RNDRESEEDCRNG, nil); err != nil {
+		return fmt.Errorf("reseed the kernel's generator: %w", err)
+	}
+	return nil
+}
+
+func resizeExt4(mounted *os.File, blocks uint64) error {
+	return ioctl(mounted, ext4ResizeFS, unsafe.Pointer(&blocks))
+}
+
+func ioctl(f *os.File, request uintptr, arg unsafe.Pointer) error {
+	return control(f, func(fd int) error {
+		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(arg)); errno != 0 {
+			return errno
+		}
+		return nil
+	})
+}

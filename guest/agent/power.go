@@ -1,0 +1,39 @@
+package agent
+
+import (
+	"os"
+	"os/signal"
+
+	"golang.org/x/sys/unix"
+)
+
+// powerSignals are those that busybox's halt, poweroff and reboot send to init.
+// A halted VM would be of no use to anyone, so it is powered off.
+var powerSignals = map[os.Signal]int{
+	unix.SIGUSR1: unix.LINUX_REBOOT_CMD_POWER_OFF,
+	unix.SIGUSR2: unix.LINUX_REBOOT_CMD_POWER_OFF,
+	unix.SIGTERM: unix.LINUX_REBOOT_CMD_RESTART,
+}
+
+// fatalSignals would make the Go runtime exit, and so the kernel panic, if a process sent one.
+var fatalSignals = []os.Signal{
+	unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGILL, unix.SIGTRAP, unix.SIGABRT, unix.SIGBUS,
+	unix.SIGFPE, unix.SIGSEGV, unix.SIGSTKFLT, unix.SIGSYS,
+}
+
+func watchPowerSignals() <-chan os.Signal {
+	// Caught and never read rather than ignored, which commands would inherit.
+	signal.Notify(make(chan os.Signal, 1), fatalSignals...)
+	requests := make(chan os.Signal, 1)
+	for s := range powerSignals {
+		signal.Notify(requests, s)
+	}
+	return requests
+}
+
+// stopMachine returns only if the kernel refuses.
+func stopMachine(how int) error {
+	unix.Sync()
+	_ = unix.IoctlSetInt(unix.Stderr, unix.TCSBRK, 1) // tcdrain, so that last words reach the host
+	return os.NewSyscallError("reboot", unix.Reboot(how))
+}

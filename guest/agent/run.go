@@ -1,0 +1,113 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"time"
+
+	"github.com/mdlayher/vsock"
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/guest/wire"
+)
+
+const (
+	// memoryTarget is the size at which the agent collects its garbage.
+	memoryTarget = 16 << 20
+	// acceptBackoff is the wait after a failed accept. No event says that memory or descriptors
+	// are to be had again.
+	acceptBackoff = 100 * time.Millisecond
+)
+
+// Run boots the guest and serves the host until the machine stops. If the boot fails, it writes
+// the cause to console and powers off. It returns only where it cannot be, or cannot stop, a
+// guest's first process.
+//
+// The kernel's OOM killer never picks PID 1, so the agent leaves oom_score_adj alone: every
+// command would inherit the exemption.
+func Run(console io.Writer) error {
+	if os.Getpid() != 1 || !inInitramfs() {
+		return errors.New("this program runs only as /init of a guest; start one with `ramify boot`")
+	}
+	runtime.GOMAXPROCS(1)
+	// With a percentage set, the runtime collects every two minutes even when idle.
+	debug.SetGCPercent(-1)
+	debug.SetMemoryLimit(memoryTarget)
+
+	requests := watchPowerSignals()
+	children := newReaper()
+	warn := func(err error) { fmt.Fprintln(console, "ramify-agent:", err) }
+	a, listener, err := boot(children, warn)
+	if err != nil {
+		warn(fmt.Errorf("cannot start the guest: %w", err))
+		return stopMachine(unix.LINUX_REBOOT_CMD_POWER_OFF)
+	}
+	go a.serve(listener) // until the machine stops
+	announce()
+
+	how := powerSignals[<-requests]
+	_ = unix.Kill(-1, unix.SIGTERM) // fails only if there is nobody to tell
+	children.awaitNone(killDelay)
+	return stopMachine(how)
+}
+
+func boot(children *reaper, warn func(error)) (*agent, *vsock.Listener, error) {
+	if err := loadModules(moduleList, insertModule); err != nil {
+		return nil, nil, err
+	}
+	if err := switchRoot(warn); err != nil {
+		return nil, nil, err
+	}
+	if err := prepareSystem(); err != nil {
+		return nil, nil, err
+	}
+	machine, err := openKernel()
+	if err != nil {
+		return nil, nil, err
+	}
+	names, err := openIdentity(identityDir)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := bindIdentity(); err != nil {
+		warn(err)
+	}
+	groups, err := openCgroups()
+	if err != nil {
+		return nil, nil, err
+	}
+	listener, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, wire.Port, nil)
+	if err != nil {
+		return nil, nil, fmt.Errorf("listen for the host (the kernel needs virtio vsock): %w", err)
+	}
+	return newAgent(machine, names, children, groups.newTree), listener, nil
+}
+
+func announce() {
+	if conn, err := vsock.Dial(vsock.Host, wire.ReadyPort, nil); err == nil {
+		_ = conn.Close()
+	}
+}
+
+func (a *agent) serve(listener *vsock.Listener) {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			time.Sleep(acceptBackoff)
+			continue
+		}
+		// Through vsock's loopback, any user of the guest could run commands as root.
+		if peer, ok := conn.RemoteAddr().(*vsock.Addr); !ok || peer.ContextID != vsock.Host {
+			_ = conn.Close()
+			continue
+		}
+		a.tasks.Go(func() {
+			_ = wire.Serve(context.Background(), conn, a) // every branch breaks connections
+		})
+	}
+}

@@ -1,0 +1,80 @@
+package agent
+
+import (
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// A mount is a file system with no device behind it.
+type mount struct {
+	kind, target string
+	flags        uintptr
+	options      string
+}
+
+func (m mount) do() error {
+	if err := os.MkdirAll(m.target, 0o755); err != nil {
+		return err
+	}
+	if err := unix.Mount(m.kind, m.target, m.kind, m.flags|unix.MS_NOSUID, m.options); err != nil {
+		return fmt.Errorf("mount %s on %s: %w", m.kind, m.target, err)
+	}
+	return nil
+}
+
+// prepareSystem sets up what programs expect of any Linux.
+func prepareSystem() error {
+	const inert = unix.MS_NODEV | unix.MS_NOEXEC
+	for _, m := range []mount{
+		{"proc", "/proc", inert, ""},
+		{"sysfs", "/sys", inert, ""},
+		{"cgroup2", cgroupMount, inert, ""},
+		{"devtmpfs", "/dev", 0, "mode=0755"},
+		{"devpts", "/dev/pts", unix.MS_NOEXEC, "gid=5,mode=0620,ptmxmode=0666"},
+		{"tmpfs", "/dev/shm", unix.MS_NODEV, "mode=1777"},
+		{"tmpfs", "/run", unix.MS_NODEV, "mode=0755"},
+		// Its own file system, so that a full /run cannot fail a resume.
+		{"tmpfs", identityDir, inert, "mode=0755,size=1m"},
+	} {
+		if err := m.do(); err != nil {
+			return err
+		}
+	}
+	for link, target := range map[string]string{
+		"/dev/fd":     "/proc/self/fd",
+		"/dev/stdin":  "/proc/self/fd/0",
+		"/dev/stdout": "/proc/self/fd/1",
+		"/dev/stderr": "/proc/self/fd/2",
+	} {
+		if err := os.Symlink(target, link); err != nil {
+			return err
+		}
+	}
+	for dir, mode := range map[string]uint32{"/tmp": 0o1777, "/run/lock": 0o1777, defaultHome: 0o700} {
+		// Only a courtesy: the image may have its own, or be read-only.
+		if unix.Mkdir(dir, mode) == nil {
+			_ = unix.Chmod(dir, mode)
+		}
+	}
+	// Commands inherit this. The kernel's own ceiling, 4096, is too low for servers.
+	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 20}); err != nil {
+		return fmt.Errorf("raise the limit on open files: %w", err)
+	}
+	return os.NewSyscallError("bring up the loopback interface", raiseLoopback())
+}
+
+func raiseLoopback() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer closeAll(fd)
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP)
+	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
+}
