@@ -24,13 +24,17 @@ func NewReader(r io.Reader) (io.ReadCloser, error) {
 	}
 	switch {
 	case bytes.HasPrefix(head, []byte("\x1f\x8b\x08")):
-		return gzip.NewReader(in)
+		d, err := gzip.NewReader(in)
+		if err != nil {
+			return nil, err
+		}
+		return padded{d, gzip.ErrHeader}, nil
 	case isZstd(head):
 		d, err := zstd.NewReader(in, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow), zstd.WithDecoderLowmem(false))
 		if err != nil {
 			return nil, err
 		}
-		return d.IOReadCloser(), nil
+		return padded{d.IOReadCloser(), zstd.ErrMagicMismatch}, nil
 	case bytes.HasPrefix(head, []byte("\xfd7zXZ\x00")):
 		d, err := xz.NewReader(in)
 		if err != nil {
@@ -45,4 +49,19 @@ func NewReader(r io.Reader) (io.ReadCloser, error) {
 func isZstd(head []byte) bool {
 	return bytes.HasPrefix(head, []byte("\x28\xb5\x2f\xfd")) ||
 		len(head) >= 4 && head[0]&0xf0 == 0x50 && string(head[1:4]) == "\x2a\x4d\x18"
+}
+
+// padded ends a stream where no further frame begins. bsdtar, for one, fills
+// its compressed output with zeros up to a whole tape record.
+type padded struct {
+	io.ReadCloser
+	noFrame error
+}
+
+func (p padded) Read(b []byte) (int, error) {
+	n, err := p.ReadCloser.Read(b)
+	if errors.Is(err, p.noFrame) {
+		err = io.EOF
+	}
+	return n, err
 }

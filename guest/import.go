@@ -1,0 +1,168 @@
+package guest
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/ramify-vmm/ramify/guest/internal/compress"
+	"github.com/ramify-vmm/ramify/guest/internal/ext4"
+)
+
+const (
+	tarBlock     = 512
+	progressStep = 64 << 20
+	// maxStream leaves room for a tar's headers beside the largest contents.
+	maxStream = 2 * ext4.MaxBytes
+)
+
+var (
+	errNoImage = errors.New("this is neither a tar nor an ext4 file system (plain, gzip, zstd or xz); " +
+		"of a whole disk, give only the root partition")
+	errCutTar = errors.New("the archive is cut short; copy it again")
+	errEmpty  = errors.New("the archive or folder holds no files")
+	errLayers = errors.New("this archive holds a container image's layers, not a root file system; " +
+		"use `docker export` in place of `docker save`")
+)
+
+// MakeImage reads a tar or an ext4 file, either of them plain or compressed
+// with gzip, zstd or xz, and writes an ext4 file to dst. On an error dst is as
+// it was. An image holds at most 64 GiB, and a tar at most a million files.
+//
+// From a tar it keeps numeric owners, modes, times of modification, file
+// capabilities, links, FIFOs and device nodes. No name in the archive is ever
+// used on the host.
+func MakeImage(ctx context.Context, src io.Reader, dst string, progress func(string)) error {
+	out, err := os.CreateTemp(filepath.Dir(dst), ".image-*")
+	if err != nil {
+		return fmt.Errorf("make an image: %w", err)
+	}
+	err = errors.Join(convert(ctx, out, src, orSilent(progress)), out.Close())
+	if err == nil {
+		err = os.Rename(out.Name(), dst)
+	}
+	if err != nil {
+		return fmt.Errorf("make an image: %w", errors.Join(err, os.Remove(out.Name())))
+	}
+	return nil
+}
+
+func convert(ctx context.Context, out *os.File, src io.Reader, progress func(string)) error {
+	plain, err := compress.NewReader(contextReader{ctx, src})
+	if err != nil {
+		return fmt.Errorf("decompress: %w", err)
+	}
+	defer plain.Close()
+	in := bufio.NewReaderSize(&meter{r: contextReader{ctx, plain}, progress: progress}, 1<<16)
+	head, err := in.Peek(ext4.HeadSize)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nameCut(err)
+	}
+
+	// A tar comes first: its header has a checksum, while ext4's two bytes of
+	// magic could be in the first file of one.
+	if isTar(head) {
+		err = fromTar(ctx, out, in)
+	} else {
+		err = fromExt4(out, in, head)
+	}
+	if err == nil {
+		// A compressed stream's checksum comes after all that was needed.
+		_, err = io.Copy(io.Discard, in)
+	}
+	return nameCut(err)
+}
+
+func nameCut(err error) error {
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return errCutTar
+	}
+	return err
+}
+
+func isTar(head []byte) bool {
+	_, err := tar.NewReader(bytes.NewReader(head)).Next()
+	return len(head) >= tarBlock && !errors.Is(err, tar.ErrHeader) && !errors.Is(err, io.EOF)
+}
+
+func fromExt4(out *os.File, in io.Reader, head []byte) error {
+	size, err := ext4.Size(head)
+	if errors.Is(err, ext4.ErrNotExt4) {
+		return errNoImage
+	}
+	if err != nil {
+		return err
+	}
+	return ext4.Copy(out, in, size)
+}
+
+func fromTar(ctx context.Context, out *os.File, in io.Reader) error {
+	const volumeLabel = 'V' // GNU tar's --label
+	// archive/tar takes a stream that stops between entries for a whole one.
+	archive := tar.NewReader(endless{in})
+	image := ext4.NewBuilder(out)
+	empty := true
+	for {
+		h, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
+			return fmt.Errorf("read the archive: %w", err)
+		}
+		if h.Typeflag == tar.TypeXGlobalHeader || h.Typeflag == volumeLabel {
+			continue
+		}
+		// The holes of a sparse file are read without touching the stream.
+		if err := image.Add(h, contextReader{ctx, archive}); err != nil {
+			return err
+		}
+		empty = empty && h.Typeflag == tar.TypeDir
+	}
+	switch {
+	case empty:
+		return errEmpty
+	case !image.Has("bin") && (image.Has("oci-layout") || image.Has("manifest.json") && image.Has("repositories")):
+		return errLayers
+	}
+	return image.Finish()
+}
+
+// endless reads a stream whose own contents say where it ends.
+type endless struct{ r io.Reader }
+
+func (e endless) Read(p []byte) (int, error) {
+	n, err := e.r.Read(p)
+	if errors.Is(err, io.EOF) {
+		if n > 0 {
+			return n, nil
+		}
+		return 0, io.ErrUnexpectedEOF
+	}
+	return n, err
+}
+
+// A meter reports how much of a stream was read, and bounds it.
+type meter struct {
+	r        io.Reader
+	progress func(string)
+	total    int64
+}
+
+func (m *meter) Read(p []byte) (int, error) {
+	if m.total > maxStream {
+		return 0, ext4.ErrTooLarge
+	}
+	n, err := m.r.Read(p)
+	before := m.total
+	if m.total += int64(n); m.total/progressStep > before/progressStep {
+		m.progress(fmt.Sprintf("read %d MiB", m.total>>20))
+	}
+	return n, err
+}

@@ -1,0 +1,140 @@
+package ext4
+
+import (
+	"archive/tar"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A node is a file of any type. Hard links share one.
+type node struct {
+	mode         uint16
+	uid, gid     uint32
+	mtime        time.Time
+	size         int64
+	capability   string           // the attribute security.capability
+	children     map[string]*node // of a folder
+	target       string           // of a symbolic link
+	major, minor uint32           // of a device
+	extents      []extent
+
+	// Finish sets the rest.
+	inode, parent uint32
+	links         int
+	body          [bodySize]byte
+}
+
+func newFolder(perm uint16) *node {
+	return &node{mode: unix.S_IFDIR | perm, mtime: time.Unix(0, 0), children: map[string]*node{}}
+}
+
+func (n *node) kind() uint16   { return n.mode & unix.S_IFMT }
+func (n *node) isFolder() bool { return n.kind() == unix.S_IFDIR }
+
+func (n *node) names() []string { return slices.Sorted(maps.Keys(n.children)) }
+
+func (n *node) describe(h *tar.Header) {
+	n.mode = n.kind() | uint16(h.Mode&0o7777)
+	n.uid, n.gid, n.mtime = uint32(h.Uid), uint32(h.Gid), h.ModTime
+	if value := h.PAXRecords["SCHILY.xattr.security.capability"]; len(value) <= maxCapability {
+		n.capability = strings.Clone(value)
+	}
+}
+
+func (b *Builder) link(parent *node, name string, n *node) error {
+	b.entries++
+	b.nameBytes += len(name) + len(n.target)
+	switch {
+	case len(name) > maxName:
+		return fmt.Errorf("a name has at most %d bytes", maxName)
+	case b.entries > maxEntries:
+		return fmt.Errorf("an image holds at most %d files", maxEntries)
+	case b.nameBytes > maxNameBytes:
+		return fmt.Errorf("an image holds at most %d MiB of names", maxNameBytes>>20)
+	}
+	// A substring would keep its whole header in memory.
+	parent.children[strings.Clone(name)] = n
+	return nil
+}
+
+// find returns the entry of that name, without following it if it is a link.
+func (b *Builder) find(name string) (*node, error) {
+	dir, name := path.Split(path.Clean("/" + name))
+	parent, err := b.folder(dir, false)
+	if err != nil {
+		return nil, err
+	}
+	if n := parent.children[name]; n != nil {
+		return n, nil
+	}
+	return nil, fs.ErrNotExist
+}
+
+// folder resolves a path as Linux does, with the image for the root.
+func (b *Builder) folder(dir string, create bool) (*node, error) {
+	const maxFollowed = 40
+	trail := []*node{b.root}
+	for rest, followed := dir, 0; rest != ""; {
+		var name string
+		name, rest, _ = strings.Cut(rest, "/")
+		here := trail[len(trail)-1]
+		switch n := here.children[name]; {
+		case name == "" || name == ".":
+		case name == "..":
+			trail = trail[:max(len(trail)-1, 1)]
+		case n == nil && !create:
+			return nil, fs.ErrNotExist
+		case n == nil:
+			n = newFolder(0o755)
+			if err := b.link(here, name, n); err != nil {
+				return nil, err
+			}
+			trail = append(trail, n)
+		case n.isFolder():
+			trail = append(trail, n)
+		case n.kind() == unix.S_IFLNK:
+			if followed++; followed > maxFollowed {
+				return nil, errors.New("its path has a loop of symbolic links")
+			}
+			if path.IsAbs(n.target) {
+				trail = trail[:1]
+			}
+			rest = n.target + "/" + rest
+		default:
+			return nil, fmt.Errorf("%q in its path is not a folder", name)
+		}
+	}
+	return trail[len(trail)-1], nil
+}
+
+// number gives each node that is still in the tree its inode and link count,
+// and returns them in the order of their inodes.
+func number(root *node) ([]*node, error) {
+	root.inode, root.parent, root.links = rootInode, rootInode, 2
+	nodes := []*node{root}
+	for i := 0; i < len(nodes); i++ {
+		parent := nodes[i]
+		for _, name := range parent.names() {
+			n := parent.children[name]
+			if n.inode == 0 {
+				n.inode = uint32(firstInode + len(nodes) - 1)
+				nodes = append(nodes, n)
+			}
+			if n.isFolder() {
+				n.parent, n.links = parent.inode, 2
+				parent.links++
+			} else if n.links++; n.links > maxLinks {
+				return nil, fmt.Errorf("%q: a file has at most %d hard links", name, maxLinks)
+			}
+		}
+	}
+	return nodes, nil
+}

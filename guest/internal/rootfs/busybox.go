@@ -1,0 +1,27 @@
+package rootfs
+
+import (
+	"context"
+	"path"
+	"strings"
+
+	"github.com/ramify-vmm/ramify/guest/internal/tool"
+)
+
+// linkApplets lets busybox stand in for each command that the image lacks.
+func (r *root) linkApplets(ctx context.Context) error {
+	list, err := tool.Call{Program: r.stagedPath("bin/busybox"), Package: "busybox-static", Args: []string{"--list-full"}}.Output(ctx)
+	if err != nil {
+		return err
+	}
+	for _, applet := range strings.Fields(list) {
+		dir, name := path.Split(applet)
+		if dir == "" || r.image.Has("bin/"+name) || r.image.Has("sbin/"+name) {
+			continue
+		}
+		if err := r.add(link(applet, "/usr/bin/busybox")); err != nil {
+			return err
+		}
+	}
+	return nil
+}
