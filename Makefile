@@ -1,0 +1,77 @@
+# The programs run inside guests, and the tests on the emulated host. Neither
+# has a C library.
+export CGO_ENABLED := 0
+export PATH := $(CURDIR)/bin:$(PATH)
+
+LINT_VERSION := v2.15.0
+LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ramify/tools/golangci-lint-$(LINT_VERSION)
+TAGS := linuxguest,soak
+FUZZTIME ?= 30s
+
+EMUEXEC := bin/test/emuexec
+GOTEST := go test -count=1 -timeout 40m
+
+# These need a KVM that runs ring 3, which emuexec supplies if the host has none.
+RING3 := ./kvm ./dirtylog ./vmm ./vmm/internal/worker ./guest/workload
+packages = $(patsubst $(shell go list -m)/%,./%,$(shell go list $(1)))
+PLAIN = $(filter-out $(RING3) ./vmm/% ./tests ./tests/%,$(call packages,./...))
+ABOVE_VMM = $(filter-out $(RING3),$(call packages,./vmm/...))
+LINUX = $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*linuxguest' .)))
+
+.PHONY: build demo test test-unit test-kvm test-linux test-e2e lint soak mutate fuzz clean emuexec test-setup
+# Guests compete for the same cores, so whatever starts them runs alone.
+.NOTPARALLEL:
+
+build:
+	@.ci/setup build
+	go build -trimpath -o bin/ ./cmd/...
+
+demo: build emuexec
+	@if [ "$$RAMIFY_HOST" = emulated ] || [ "$$($(EMUEXEC) -probe)" != linux ]; then .ci/setup emulated; fi
+	go run ./tests/demo
+
+test: test-unit test-kvm test-linux test-e2e
+
+test-unit: test-setup
+	$(GOTEST) $(PLAIN)
+
+test-kvm: test-setup
+	$(GOTEST) -p 1 -exec "'$(CURDIR)/$(EMUEXEC)' -need ring3" $(RING3)
+	$(GOTEST) -p 1 $(ABOVE_VMM)
+
+test-linux: test-setup
+	$(GOTEST) -p 1 -exec "'$(CURDIR)/$(EMUEXEC)'" -tags linuxguest -run '^TestLinux' $(LINUX)
+
+test-e2e: test-setup
+	$(GOTEST) -p 1 ./tests/...
+
+soak: test-setup
+	go test -count=1 -p 1 -tags soak -run Soak -timeout 0 -v ./tests/...
+
+mutate: test-setup
+	go run ./tests/mutate
+
+# go test takes one fuzz target at a time.
+fuzz: test-setup
+	@grep -ro --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' . | while IFS=': ' read -r file _ target; do \
+		echo "$$target in $${file%/*}"; \
+		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$${file%/*}" || exit; \
+	done
+
+lint:
+	@.ci/setup build
+	@files=$$(gofmt -l .) && [ -z "$$files" ] || { echo "not formatted with gofmt: $$files" >&2; exit 1; }
+	@[ -x '$(LINT_DIR)/golangci-lint' ] || \
+		GOBIN='$(LINT_DIR)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	'$(LINT_DIR)/golangci-lint' run --allow-parallel-runners ./...
+	go vet ./...
+	go vet -tags $(TAGS) ./...
+
+clean:
+	rm -rf bin
+
+emuexec:
+	go build -trimpath -o $(EMUEXEC) ./tests/internal/emuexec
+
+test-setup: build emuexec
+	@.ci/setup emulated test
