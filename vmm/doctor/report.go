@@ -1,0 +1,113 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/ramify-vmm/ramify/guest"
+	"github.com/ramify-vmm/ramify/kvm"
+	"github.com/ramify-vmm/ramify/vmm/internal/emulated"
+)
+
+// A Report says what this machine can do.
+type Report struct {
+	Host   string  `json:"host"` // the kind that Auto picks; empty if neither works
+	Why    string  `json:"why"`
+	Checks []Check `json:"checks"`
+}
+
+// A Check is one finding.
+type Check struct {
+	Name   string `json:"name"`
+	OK     bool   `json:"ok"`
+	Needed bool   `json:"needed"` // whether the host that Auto picks depends on it
+	Detail string `json:"detail"`
+	Remedy string `json:"remedy,omitempty"` // set if the check failed
+}
+
+// Healthy reports whether every command can work on the host that Auto picks.
+func (r Report) Healthy() bool {
+	for _, c := range r.Checks {
+		if c.Needed && !c.OK {
+			return false
+		}
+	}
+	return r.Host != ""
+}
+
+// Examine runs every check. It changes nothing and downloads nothing.
+func Examine(ctx context.Context) Report { return examine(ctx, kvm.Open) }
+
+func examine(ctx context.Context, open func() (*kvm.System, error)) Report {
+	found := probe(ctx, open)
+	var r Report
+	var err error
+	if r.Host, r.Why, err = choose(Auto, func() Result { return found }, emulated.Check); err != nil {
+		r.Why = err.Error()
+	}
+	direct := found.Level == Linux
+	for _, c := range kvmChecks(ctx, open, found) {
+		c.Needed = direct
+		r.Checks = append(r.Checks, c)
+	}
+
+	for _, tool := range []struct {
+		name, purpose, pkg string
+		needed             bool
+	}{
+		{emulated.Program, "is the emulated host's CPU", "qemu-system-x86", !direct},
+		{"mke2fs", "makes images", "e2fsprogs", true},
+		{"debugfs", "fills images", "e2fsprogs", true},
+		{"apt-get", "fetches the kernel and the built-in images", "apt", true},
+	} {
+		path, err := emulated.FindTool(tool.name)
+		r.Checks = append(r.Checks, programCheck(tool.name, path, err == nil, tool.needed, tool.purpose, "install the package "+tool.pkg))
+	}
+	for _, own := range []struct{ name, purpose string }{
+		{"ramify-worker", "runs each VM"},
+		{"ramify-agent", "runs commands in Linux guests"},
+	} {
+		path, err := guest.Program(own.name)
+		remedy := "put it beside ramify or on PATH: CGO_ENABLED=0 go install ./cmd/... installs all of ramify's programs"
+		r.Checks = append(r.Checks, programCheck(own.name, path, err == nil, true, own.purpose, remedy))
+	}
+	return r
+}
+
+func kvmChecks(ctx context.Context, open func() (*kvm.System, error), found Result) []Check {
+	atLevel := func(name string, level Level, detail string) Check {
+		if found.Level < level {
+			return Check{Name: name, Detail: found.Reason, Remedy: found.Remedy}
+		}
+		return Check{Name: name, OK: true, Detail: detail}
+	}
+	feature := func(name, detail string, try func(context.Context, *kvm.System) error) Check {
+		c := atLevel(name, Ring3, detail)
+		if !c.OK {
+			return c
+		}
+		system, err := open()
+		if err == nil {
+			defer system.Close()
+			err = try(ctx, system)
+		}
+		if err != nil {
+			return Check{Name: name, Detail: err.Error(), Remedy: fmt.Sprintf(
+				"use the %s host, or a KVM of Linux 5.16 or later with VT-x or AMD-V behind it", Emulated)}
+		}
+		return c
+	}
+	return []Check{
+		atLevel("Linux guests", Linux, "KVM runs a guest's kernel"),
+		atLevel("workload guest", Ring3, "KVM runs a guest in ring 3"),
+		feature("dirty log", "KVM logs the pages that a guest writes", tryDirtyLog),
+		feature("TSC offsets", "a guest's counter follows its offset", tryTSCOffset),
+	}
+}
+
+func programCheck(name, path string, found, needed bool, purpose, remedy string) Check {
+	if !found {
+		return Check{Name: name, Needed: needed, Detail: "not found; it " + purpose, Remedy: remedy}
+	}
+	return Check{Name: name, OK: true, Needed: needed, Detail: path}
+}

@@ -1,0 +1,136 @@
+package emulated
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// Program is the emulator.
+	Program = "qemu-system-x86_64"
+
+	// maxCPUs is where more emulated CPUs cost more in QEMU's locks than they give.
+	maxCPUs = 16
+
+	minMemory = 512 << 20
+)
+
+// Check returns an error that names the package to install if QEMU is missing.
+func Check() error {
+	if _, err := exec.LookPath(Program); err != nil {
+		return errors.New("the emulated host needs " + Program + ", which is not on PATH: install the package qemu-system-x86")
+	}
+	return nil
+}
+
+// A machine is the emulated host's hardware. QEMU inherits every file, so no path needs quoting for it.
+type machine struct {
+	kernel, initramfs, disk *os.File
+	channel, log            *os.File // QEMU's ends of the two ports
+	console                 io.Writer
+	memory                  int64
+	cpus                    int
+	tscKHz                  int64
+}
+
+// inherited is the path by which a child opens its i-th extra file.
+func inherited(i int) string { return "/proc/self/fd/" + descriptor(i) }
+
+func descriptor(i int) string { return strconv.Itoa(3 + i) }
+
+func (m *machine) command() *exec.Cmd {
+	const kernel, initramfs, disk, channel, log = 0, 1, 2, 3, 4
+	cmd := exec.Command(Program,
+		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
+		"-accel", "tcg,thread=multi",
+		"-cpu", "max,la57=off", // five levels of page tables make every miss in the emulated TLB dearer
+		// With neither an HPET nor a PM timer, the kernel has nothing to recalibrate the TSC against.
+		"-machine", "microvm,acpi=on,rtc=on,pit=on,pic=on",
+		"-smp", strconv.Itoa(m.cpus),
+		"-m", fmt.Sprintf("%dM", m.memory>>20),
+		"-kernel", inherited(kernel), "-initrd", inherited(initramfs), "-append", m.commandLine(),
+		"-serial", "stdio",
+		"-global", "virtio-mmio.force-legacy=false",
+		// By default QEMU stops the machine when the real disk is full, and nobody could resume it.
+		"-drive", "id=disk,if=none,format=raw,cache=writeback,discard=unmap,werror=report,rerror=report,file.locking=off,file="+
+			inherited(disk),
+		"-device", "virtio-blk-device,drive=disk",
+		"-device", "virtio-balloon-device,free-page-reporting=on",
+		"-device", "virtio-serial-device,max_ports=3",
+		"-chardev", "socket,id=channel,fd="+descriptor(channel),
+		"-device", "virtserialport,chardev=channel,nr=1",
+		"-chardev", "socket,id=log,fd="+descriptor(log),
+		"-device", "virtserialport,chardev=log,nr=2",
+	)
+	cmd.ExtraFiles = []*os.File{kernel: m.kernel, initramfs: m.initramfs, disk: m.disk, channel: m.channel, log: m.log}
+	cmd.Stdout, cmd.Stderr = m.console, m.console
+	// Its own session keeps the terminal's signals from QEMU, so that the server can stop in order.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+	return cmd
+}
+
+func (m *machine) commandLine() string {
+	return strings.Join([]string{
+		"console=ttyS0", "quiet", "panic=-1", "reboot=t",
+		// KVM's master clock, and with it a guest's exact time across a resume, needs the TSC as the clock source.
+		"tsc=reliable", fmt.Sprintf("tsc_early_khz=%d", m.tscKHz),
+		// Tests that time the emulated timers fail at random on a loaded machine.
+		"no_timer_check", "nowatchdog", "rcupdate.rcu_cpu_stall_suppress=1",
+		// The emulated CPU does not speculate.
+		"mitigations=off",
+		"cryptomgr.notests", "init_on_alloc=0", "audit=0",
+		roleVariable + "=" + roleInit,
+	}, " ")
+}
+
+// run runs QEMU until it exits. Closing kill kills it. started is called as soon as QEMU holds its files, or cannot start.
+func (m *machine) run(kill <-chan struct{}, started func()) error {
+	// The parent-death signal comes when the thread that started the child ends, so that thread is held until then.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+
+	cmd := m.command()
+	err := cmd.Start()
+	started()
+	if err != nil {
+		return err
+	}
+	exited := make(chan error)
+	go func() { exited <- cmd.Wait() }()
+	select {
+	case err := <-exited:
+		return err
+	case <-kill:
+		_ = cmd.Process.Kill()
+		return <-exited
+	}
+}
+
+func defaultCPUs() int { return min(runtime.NumCPU(), maxCPUs) }
+
+// defaultMemory is half of the machine's.
+func defaultMemory() (int64, error) {
+	var info unix.Sysinfo_t
+	if err := unix.Sysinfo(&info); err != nil {
+		return 0, fmt.Errorf("read the size of memory: %w", err)
+	}
+	return max(int64(info.Totalram)*int64(info.Unit)/2, minMemory), nil
+}
+
+// newPort returns the relay's and QEMU's end of a serial port.
+func newPort() (ours, theirs *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("make a port for the emulated host: %w", err)
+	}
+	return os.NewFile(uintptr(fds[0]), "port"), os.NewFile(uintptr(fds[1]), "port"), nil
+}
