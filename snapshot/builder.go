@@ -1,0 +1,232 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/dirtylog"
+)
+
+// A Builder collects the pages that changed since a base snapshot and makes the
+// next one from them. It is not safe for concurrent use.
+type Builder struct {
+	base         *Snapshot
+	memory, disk draft
+}
+
+// NewBuilder starts a snapshot on base, which must stay open meanwhile. Pages
+// go into RAM, or into the given files, one for memory and one for the disk,
+// which must be empty and now belong to the Builder. Files that come from
+// [Store.TempFile] are later committed without a copy.
+func NewBuilder(base *Snapshot, memoryFile, diskFile *os.File) *Builder {
+	return &Builder{base: base, memory: newDraft(base.memory, memoryFile), disk: newDraft(base.disk, diskFile)}
+}
+
+// PutMemory records whole pages of RAM, in place of any earlier copy of them.
+func (b *Builder) PutMemory(first int, data []byte) error { return b.memory.put(first, data) }
+
+// PutDisk records whole pages of the disk, in place of any earlier copy of them.
+func (b *Builder) PutDisk(first int, data []byte) error { return b.disk.put(first, data) }
+
+// Sync waits until the pages put so far have reached the Builder's files.
+func (b *Builder) Sync() error { return errors.Join(b.memory.sync(), b.disk.sync()) }
+
+// Close abandons the snapshot if it has not been finished.
+func (b *Builder) Close() error { return errors.Join(b.memory.close(), b.disk.close()) }
+
+// Machine is what a snapshot records beside pages.
+type Machine struct {
+	CPUs     int
+	Workload string
+	State    []byte
+	// DirtyMemory and DirtyDisk hold the pages written since the base. Each
+	// must have been put; pages that did not change may have been put too.
+	DirtyMemory, DirtyDisk *dirtylog.Set
+}
+
+// Finish seals the new layers and returns the snapshot.
+func (b *Builder) Finish(ctx context.Context, m Machine) (*Snapshot, error) {
+	return b.finish(ctx, m, false)
+}
+
+func (b *Builder) finish(ctx context.Context, m Machine, standalone bool) (*Snapshot, error) {
+	base := b.base.Clone()
+	defer base.Close()
+	if base.closed.Load() {
+		return nil, errClosed
+	}
+	s := &Snapshot{state: m.State, info: Info{
+		ID: newID(), Parent: base.info.ID, Created: time.Now().UTC(),
+		MemoryBytes: base.info.MemoryBytes, DiskBytes: base.info.DiskBytes,
+		CPUs: m.CPUs, Workload: m.Workload, StateBytes: len(m.State),
+		DirtyPages: m.DirtyMemory.Count(), DirtyBlocks: m.DirtyDisk.Count(),
+	}}
+	var err error
+	if s.memory, err = b.memory.finish(ctx, s, mergePolicy{all: standalone, mapped: true}); err == nil {
+		s.disk, err = b.disk.finish(ctx, s, mergePolicy{all: standalone})
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	s.memory.origins = assign(base.memory.origins, m.DirtyMemory, originOf(s.info.ID))
+	s.disk.origins = assign(base.disk.origins, m.DirtyDisk, originOf(s.info.ID))
+	for _, l := range s.layers {
+		if !l.image {
+			bytes, _ := l.size()
+			s.info.Layers++
+			s.info.StoredBytes += bytes
+		}
+	}
+	return s, nil
+}
+
+// A draft is a layer being written. Each page lies at its own position in a
+// sparse file, so a later round of pre-copy overwrites an earlier one and
+// neighbours stay neighbours whenever they arrive.
+type draft struct {
+	base  *space
+	file  *os.File // nil until a page needs it, unless the caller gave one
+	inRAM bool
+	given *dirtylog.Set // every page that was put
+	data  *dirtylog.Set // those of them that are in the file
+}
+
+func newDraft(base *space, file *os.File) draft {
+	return draft{base: base, file: file, inRAM: file == nil, given: dirtylog.NewSet(base.pages), data: dirtylog.NewSet(base.pages)}
+}
+
+func (d *draft) put(first int, data []byte) error {
+	r := dirtylog.Run{First: first, Count: len(data) / pageSize}
+	if len(data)%pageSize != 0 || first < 0 || r.End() > d.base.pages {
+		return fmt.Errorf("%d bytes at page %d are not whole pages of the snapshot", len(data), first)
+	}
+	d.given.Add(r)
+	// A page that is in the file already is overwritten even by zeros.
+	needed := func(number int, page []byte) bool { return d.data.Has(number) || !isZero(page) }
+	return eachStretch(first, data, needed, func(first int, data []byte) error {
+		if err := d.create(); err != nil {
+			return err
+		}
+		d.data.Add(dirtylog.Run{First: first, Count: len(data) / pageSize})
+		if _, err := d.file.WriteAt(data, int64(1+first)*pageSize); err != nil {
+			return fmt.Errorf("saving pages: %w", err)
+		}
+		return nil
+	})
+}
+
+func (d *draft) create() error {
+	if d.file != nil {
+		return nil
+	}
+	fd, err := unix.MemfdCreate("ramify-layer", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return fmt.Errorf("making a layer in RAM: %w", err)
+	}
+	d.file = os.NewFile(uintptr(fd), "a layer in RAM")
+	return nil
+}
+
+func (d *draft) sync() error {
+	if d.inRAM || d.file == nil || d.data.Count() == 0 {
+		return nil
+	}
+	return d.file.Sync()
+}
+
+func (d *draft) close() error {
+	file := d.file
+	if d.file = nil; file == nil {
+		return nil
+	}
+	return file.Close()
+}
+
+// finish returns the new space, and gives s a hold on each layer in it.
+func (d *draft) finish(ctx context.Context, s *Snapshot, policy mergePolicy) (*space, error) {
+	own := &layer{} // stands for the new layer until it is sealed
+	extents := assign(assign(d.base.extents, d.given, nil), d.data, own)
+	merged := policy.merge(extents, own)
+	moved := combine(extents, merged, func(was, is *layer) bool { return was != nil && was != is })
+	if err := d.copyFromBase(ctx, moved); err != nil {
+		return nil, err
+	}
+	var index []span[uint64]
+	for _, e := range merged {
+		if e.value == own {
+			index = append(index, span[uint64]{e.Run, uint64(1 + e.First)})
+		} else if !slices.Contains(s.layers, e.value) && e.value.hold() {
+			s.layers = append(s.layers, e.value)
+		}
+	}
+	if len(index) > 0 {
+		sealed, err := d.seal(index)
+		if err != nil {
+			return nil, fmt.Errorf("sealing a layer: %w", err)
+		}
+		s.layers = append(s.layers, sealed)
+		for i := range merged {
+			if merged[i].value == own {
+				merged[i].value = sealed
+			}
+		}
+	}
+	return &space{pages: d.base.pages, extents: merged}, nil
+}
+
+func (d *draft) copyFromBase(ctx context.Context, runs []span[bool]) error {
+	var buffer []byte
+	for _, r := range runs {
+		for page := r.First; page < r.End(); page += chunkPages {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			size := min(chunkPages, r.End()-page) * pageSize
+			buffer = slices.Grow(buffer[:0], size)[:size]
+			if _, err := d.base.ReadAt(buffer, int64(page)*pageSize); err != nil {
+				return err
+			}
+			if err := d.put(page, buffer); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// seal gives up the right to write the file, and makes a layer of it.
+func (d *draft) seal(index []span[uint64]) (*layer, error) {
+	if err := d.create(); err != nil {
+		return nil, err
+	}
+	id := newID()
+	_, err := writeIndex(d.file, id, false, index)
+	if err != nil {
+		return nil, err
+	}
+	var sealed *os.File
+	if d.inRAM {
+		const seals = unix.F_SEAL_WRITE | unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
+		if _, err = unix.FcntlInt(d.file.Fd(), unix.F_ADD_SEALS, seals); err == nil {
+			sealed, d.file = d.file, nil
+		}
+	} else if err = d.file.Sync(); err == nil {
+		// The kernel reports a failed write-back once, so it is collected here,
+		// while the pages can still be taken again.
+		sealed, err = os.Open(descriptorPath(d.file))
+	}
+	if err != nil {
+		return nil, err
+	}
+	f, err := parseLayerNamed(sealed, id)
+	if err != nil {
+		return nil, err
+	}
+	return newLayer(f), nil
+}

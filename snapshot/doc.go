@@ -1,0 +1,43 @@
+// Package snapshot keeps the memory, disk and CPU state of machines.
+//
+// A [Snapshot] is immutable. It maps each page of RAM and of the disk straight
+// to the layer that holds it, so reading one never walks a chain, and it keeps
+// those layers open, so nothing that is deleted elsewhere can harm it. A
+// [Builder] makes the next snapshot from the previous one and the pages written
+// since. New layers start in RAM; [Store.Commit] makes them durable under a tag.
+//
+// The files are described in docs/format.md.
+package snapshot
+
+import (
+	"fmt"
+
+	"github.com/ramify-vmm/ramify/dirtylog"
+)
+
+const (
+	pageSize = dirtylog.PageSize
+
+	// chunkPages is how much is read or written between looks at a context.
+	chunkPages = 256
+
+	// formatVersion is in every file that this package writes.
+	formatVersion = 1
+)
+
+// A versionError reports a file that a later release wrote.
+type versionError uint32
+
+func (v versionError) Error() string {
+	return fmt.Sprintf("it has format version %d and this ramify reads up to %d; upgrade ramify", uint32(v), formatVersion)
+}
+
+func checkVersion(version uint32) error {
+	if version == 0 {
+		return errMalformed
+	}
+	if version > formatVersion {
+		return versionError(version)
+	}
+	return nil
+}

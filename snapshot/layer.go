@@ -1,0 +1,189 @@
+package snapshot
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/dirtylog"
+)
+
+// A layer is an immutable set of pages that snapshots share. Its contents never
+// change, but its file does once: from RAM to the store.
+type layer struct {
+	id    string
+	image bool // shared by unrelated machines, so never merged away
+	pages int  // how many its index covers
+	holds atomic.Int32
+
+	storing chan struct{} // a lock that a context can give up on
+
+	mu   sync.RWMutex
+	file *layerFile // guarded by mu
+}
+
+// newLayer takes over f and returns a layer with one hold.
+func newLayer(f *layerFile) *layer {
+	l := &layer{id: f.id, image: f.image, file: f, storing: make(chan struct{}, 1)}
+	for _, s := range f.index {
+		l.pages += s.Count
+	}
+	l.holds.Store(1)
+	return l
+}
+
+// hold adds a hold, unless the last one is already gone.
+func (l *layer) hold() bool {
+	for n := l.holds.Load(); n > 0; n = l.holds.Load() {
+		if l.holds.CompareAndSwap(n, n+1) {
+			return true
+		}
+	}
+	return false
+}
+
+func (l *layer) release() {
+	if l.holds.Add(-1) == 0 {
+		_ = l.use((*layerFile).Close) // nothing is written through it
+	}
+}
+
+// use lends out the layer's present file.
+func (l *layer) use(do func(*layerFile) error) error {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return do(l.file)
+}
+
+// moveTo takes over f, another copy of the same layer. The caller has a hold.
+func (l *layer) moveTo(f *layerFile) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_ = l.file.Close() // nothing is written through it
+	l.file = f
+}
+
+// size returns the bytes that the layer takes, and whether they are in RAM.
+func (l *layer) size() (bytes int64, inRAM bool) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.file.bytes, l.file.inRAM
+}
+
+// readAt fills p from a byte position in the guest's RAM or disk.
+func (l *layer) readAt(p []byte, position int64) error {
+	return l.use(func(f *layerFile) error {
+		first, last := position/pageSize, (position+int64(len(p))-1)/pageSize
+		offset, err := f.locate(dirtylog.Run{First: int(first), Count: int(last - first + 1)})
+		if err == nil {
+			_, err = f.ReadAt(p, offset+position%pageSize)
+		}
+		if err != nil {
+			return fmt.Errorf("reading layer %s: %w", l.id, err)
+		}
+		return nil
+	})
+}
+
+// locate returns the file offset of r, which must lie in one run of the index.
+func (f *layerFile) locate(r dirtylog.Run) (int64, error) {
+	rest := from(f.index, r.First)
+	if len(rest) == 0 || rest[0].First > r.First || rest[0].End() < r.End() {
+		return 0, fmt.Errorf("it lacks pages %d to %d", r.First, r.End()-1)
+	}
+	return f.start + (int64(rest[0].value-1)+int64(r.First-rest[0].First))*pageSize, nil
+}
+
+// walk calls visit, in order, with each stretch of pages that are not zero.
+// Holes in the file are only a shortcut: they read as zero like any other page.
+func (f *layerFile) walk(ctx context.Context, visit func(first int, data []byte) error) error {
+	buffer := make([]byte, chunkPages*pageSize)
+	for _, s := range f.index {
+		start, err := f.locate(s.Run)
+		if err != nil {
+			return err
+		}
+		for done := 0; done < s.Count; {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			if s.Count-done > chunkPages {
+				if next, err := unix.Seek(int(f.Fd()), start+int64(done)*pageSize, unix.SEEK_DATA); err == nil {
+					done = min(int((next-start)/pageSize), s.Count-1)
+				}
+			}
+			chunk := buffer[:min(s.Count-done, chunkPages)*pageSize]
+			if _, err := f.ReadAt(chunk, start+int64(done)*pageSize); errors.Is(err, io.EOF) {
+				return errTruncated
+			} else if err != nil {
+				return err
+			}
+			if err := eachNonZero(s.First+done, chunk, visit); err != nil {
+				return err
+			}
+			done += len(chunk) / pageSize
+		}
+	}
+	return nil
+}
+
+var zeroPage [pageSize]byte
+
+func isZero(page []byte) bool { return bytes.Equal(page, zeroPage[:]) }
+
+func eachNonZero(first int, data []byte, visit func(first int, data []byte) error) error {
+	return eachStretch(first, data, func(_ int, page []byte) bool { return !isZero(page) }, visit)
+}
+
+// eachStretch calls visit with each longest stretch of pages that are wanted.
+// It asks about each page once, since a running guest may change the answer.
+func eachStretch(first int, data []byte, wanted func(number int, page []byte) bool, visit func(first int, data []byte) error) error {
+	pages, start := len(data)/pageSize, 0
+	for i := 0; i <= pages; i++ {
+		if i < pages && wanted(first+i, data[i*pageSize:][:pageSize]) {
+			continue
+		}
+		if i > start {
+			if err := visit(first+start, data[start*pageSize:i*pageSize]); err != nil {
+				return err
+			}
+		}
+		start = i + 1
+	}
+	return nil
+}
+
+// idBytes is the length of the ids of layers and snapshots.
+const idBytes = 32
+
+func newID() string {
+	var id [idBytes]byte
+	_, _ = rand.Read(id[:]) // documented never to fail
+	return hex.EncodeToString(id[:])
+}
+
+// validID reports whether id is well formed, and so safe as a file name.
+func validID(id string) bool {
+	raw, err := hex.DecodeString(id)
+	return err == nil && len(raw) == idBytes && hex.EncodeToString(raw) == id
+}
+
+func duplicate(f *os.File) (*os.File, error) {
+	fd, err := unix.FcntlInt(f.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("duplicating the descriptor of %s: %w", f.Name(), err)
+	}
+	return os.NewFile(uintptr(fd), f.Name()), nil
+}
+
+// descriptorPath names an open file, also one that has no name of its own.
+func descriptorPath(f *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", f.Fd()) }

@@ -1,0 +1,202 @@
+package snapshot
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// The parts of a store.
+const (
+	formatFile   = "format"
+	layersDir    = "layers"
+	manifestsDir = "manifests"
+	tagsDir      = "tags"
+	imagesDir    = "images"
+	incomingDir  = "incoming" // files being written or deleted; emptied by Open
+
+	formatLine = "ramify store %d\n"
+)
+
+var storeDirs = []string{layersDir, manifestsDir, tagsDir, imagesDir, incomingDir}
+
+// A Store keeps snapshots and images in a folder, for one process at a time.
+// It is safe for concurrent use.
+//
+// Lock order: naming, then layer.storing, then mu, then layer.mu.
+type Store struct {
+	dir  string
+	lock *os.File
+
+	naming   sync.Mutex // held while a name changes on disk, and by Collect
+	unsynced bool       // guarded by naming: a crash might bring an old name back
+
+	mu     sync.Mutex
+	closed bool                         // guarded by mu
+	names  map[string]map[string]*entry // guarded by mu: tags and images, by folder
+	open   map[string]*layer            // guarded by mu; pruned as holds end
+	pinned map[string]int               // guarded by mu: files in use that no name may reach yet
+	stamps map[string]stamp             // guarded by mu: layers whose checksum has been seen to match
+}
+
+// Open opens the store in dir, or makes one, and clears away what a crash left.
+func Open(dir string) (*Store, error) {
+	st := &Store{
+		dir: dir, names: map[string]map[string]*entry{}, open: map[string]*layer{},
+		pinned: map[string]int{}, stamps: map[string]stamp{}, unsynced: true,
+	}
+	if err := st.prepare(); err != nil {
+		if st.lock != nil {
+			_ = st.lock.Close() // a folder, only read
+		}
+		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)
+	}
+	return st, nil
+}
+
+func (st *Store) prepare() (err error) {
+	if err := os.MkdirAll(st.dir, 0o700); err != nil {
+		return err
+	}
+	if st.lock, err = os.Open(st.dir); err != nil {
+		return err
+	}
+	if err := unix.Flock(int(st.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		return errors.New("another process is using it; stop that one or choose another folder")
+	} else if err != nil {
+		return err
+	}
+	if err := st.checkFormat(); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(st.path(incomingDir)); err != nil {
+		return err
+	}
+	for _, dir := range storeDirs {
+		if err := os.MkdirAll(st.path(dir), 0o700); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(st.lock.Sync(), syncDir(filepath.Dir(st.dir))); err != nil && !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	return errors.Join(st.readNames(tagsDir), st.readNames(imagesDir))
+}
+
+// checkFormat claims a new folder, but never one whose files might be collected
+// as ours.
+func (st *Store) checkFormat() error {
+	text, err := os.ReadFile(st.path(formatFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if len(text) > 0 {
+		var version uint32
+		if _, err := fmt.Sscanf(string(text), formatLine, &version); err != nil {
+			return fmt.Errorf("its file %q is not a store's; choose an empty folder", formatFile)
+		}
+		return checkVersion(version)
+	}
+	for _, dir := range storeDirs {
+		if entries, _ := os.ReadDir(st.path(dir)); len(entries) > 0 {
+			return fmt.Errorf("it is not a store but has a folder %q; choose an empty folder", dir)
+		}
+	}
+	f, err := os.OpenFile(st.path(formatFile), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(f, formatLine, formatVersion)
+	return errors.Join(err, f.Sync(), f.Close())
+}
+
+// Close unlocks the folder. Snapshots that are open stay usable.
+func (st *Store) Close() error {
+	st.naming.Lock()
+	defer st.naming.Unlock()
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if st.closed {
+		return nil
+	}
+	st.closed = true
+	return st.lock.Close()
+}
+
+// TempFile returns a file with no name on the store's file system.
+func (st *Store) TempFile() (*os.File, error) {
+	f, err := os.OpenFile(st.path(incomingDir), os.O_RDWR|unix.O_TMPFILE, 0o600)
+	if !errors.Is(err, unix.EOPNOTSUPP) {
+		return f, err
+	}
+	if f, err = os.CreateTemp(st.path(incomingDir), ""); err != nil {
+		return nil, err
+	}
+	if err := os.Remove(f.Name()); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+// Unmarshal is like the function of that name, but shares the layers that the
+// store has open already, and keeps the others from being collected.
+func (st *Store) Unmarshal(manifest []byte, files []*os.File) (*Snapshot, error) {
+	return unmarshal(manifest, files, func(id string, f *os.File) (*layer, error) {
+		st.mu.Lock()
+		defer st.mu.Unlock()
+		if l := st.open[id]; l != nil && l.hold() {
+			return l, nil
+		}
+		l, err := receiveLayer(id, f)
+		if err == nil {
+			st.open[id] = l
+		}
+		return l, err
+	})
+}
+
+// Unstored returns how many bytes of layers exist only in RAM, over all open
+// snapshots that came from [Store.Unmarshal].
+func (st *Store) Unstored() int64 {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	st.prune()
+	return unstored(slices.Collect(maps.Values(st.open)))
+}
+
+// prune forgets the layers that nobody holds. It needs mu.
+func (st *Store) prune() {
+	maps.DeleteFunc(st.open, func(_ string, l *layer) bool { return l.holds.Load() == 0 })
+}
+
+var errStoreClosed = errors.New("the store is closed")
+
+// pin keeps the files with these ids from being collected until unpin. It needs mu.
+func (st *Store) pin(ids []string) (unpin func(), err error) {
+	if st.closed {
+		return nil, errStoreClosed
+	}
+	for _, id := range ids {
+		st.pinned[id]++
+	}
+	return func() {
+		st.mu.Lock()
+		defer st.mu.Unlock()
+		for _, id := range ids {
+			if st.pinned[id]--; st.pinned[id] == 0 {
+				delete(st.pinned, id)
+			}
+		}
+	}, nil
+}
+
+func (st *Store) path(parts ...string) string {
+	return filepath.Join(append([]string{st.dir}, parts...)...)
+}

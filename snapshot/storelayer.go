@@ -1,0 +1,174 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// A stamp changes whenever a file is written, cut or replaced.
+type stamp struct {
+	device, inode uint64
+	size          int64
+	mtime, ctime  unix.Timespec
+}
+
+func stampOf(f *os.File) (stamp, error) {
+	var s unix.Stat_t
+	err := unix.Fstat(int(f.Fd()), &s)
+	return stamp{s.Dev, s.Ino, s.Size, s.Mtim, s.Ctim}, err
+}
+
+// How far openLayer takes a layer's data on trust.
+type trust int
+
+const (
+	trustStamp   trust = iota // hash it unless it is as it was when last hashed
+	trustNothing              // hash it
+	trustFile                 // it was hashed while it was written, just now
+)
+
+// openLayer opens a layer of the store. progress may be nil.
+func (st *Store) openLayer(ctx context.Context, id string, how trust, progress func(bytes int)) (*layerFile, error) {
+	file, err := os.Open(st.path(layersDir, id))
+	if err != nil {
+		return nil, err
+	}
+	f, err := parseLayerNamed(file, id)
+	if err != nil {
+		return nil, err
+	}
+	now, err := stampOf(file)
+	st.mu.Lock()
+	known := st.stamps[id] == now
+	st.mu.Unlock()
+	if err == nil && (how == trustNothing || how == trustStamp && !known) {
+		var summed bool
+		_, summed, err = f.sum(ctx, func(_ int, data []byte) error {
+			if progress != nil {
+				progress(len(data))
+			}
+			return nil
+		})
+		if err == nil && !summed {
+			err = errTruncated
+		}
+	}
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if err != nil {
+		delete(st.stamps, id)
+		_ = file.Close() // only read
+		return nil, err
+	}
+	st.stamps[id] = now
+	return f, nil
+}
+
+// holdLayer returns a hold on a sound layer of the store.
+func (st *Store) holdLayer(ctx context.Context, id string) (*layer, error) {
+	f, err := st.openLayer(ctx, id, trustStamp, nil)
+	if err != nil {
+		return nil, st.damage(layersDir, id, err)
+	}
+	st.mu.Lock()
+	l := st.open[id]
+	shared := l != nil && l.hold()
+	if !shared {
+		l = newLayer(f)
+		st.open[id] = l
+	}
+	st.mu.Unlock()
+	if shared {
+		l.moveTo(f) // the copy that was checked is the one to use
+	}
+	return l, nil
+}
+
+func (st *Store) storeLayers(ctx context.Context, s *Snapshot) error {
+	if s.closed.Load() {
+		return errClosed
+	}
+	for _, l := range s.layers {
+		if err := st.storeLayer(ctx, l); err != nil {
+			return err
+		}
+	}
+	// Also when nothing was written: whoever wrote them may have died before this.
+	return syncDir(st.path(layersDir))
+}
+
+// storeLayer sees to it that the store has a sound copy of l, and moves l there.
+func (st *Store) storeLayer(ctx context.Context, l *layer) error {
+	select {
+	case l.storing <- struct{}{}:
+		defer func() { <-l.storing }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	f, err := st.openLayer(ctx, l.id, trustStamp, nil)
+	if isDamage(err) {
+		// If it is more than missing, l's own file may be the damaged one. The
+		// copy then fails on its checksum or its length.
+		if err = l.use(func(f *layerFile) error { return st.writeLayer(ctx, f, errors.Is(err, fs.ErrNotExist)) }); err == nil {
+			f, err = st.openLayer(ctx, l.id, trustFile, nil)
+		}
+	}
+	if err != nil {
+		return st.damage(layersDir, l.id, err)
+	}
+	l.moveTo(f)
+	return nil
+}
+
+func (st *Store) writeLayer(ctx context.Context, f *layerFile, missing bool) error {
+	if missing {
+		if adopted, err := st.adopt(ctx, f); adopted {
+			return err
+		}
+	}
+	return st.create(func(dst *os.File) (string, error) { return st.path(layersDir, f.id), f.pack(ctx, dst) })
+}
+
+// adopt gives a name to a layer that was built in a file from TempFile, which
+// saves writing it twice. It declines a file that anyone can still write.
+func (st *Store) adopt(ctx context.Context, f *layerFile) (adopted bool, err error) {
+	var stat unix.Stat_t
+	if f.inRAM || f.sumAt == 0 || unix.Fstat(int(f.Fd()), &stat) != nil || stat.Nlink != 0 {
+		return false, nil
+	}
+	// A read lease is granted only while the file is not open for writing.
+	if _, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_RDLCK); err != nil {
+		return false, nil
+	}
+	if _, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_UNLCK); err != nil {
+		return true, err
+	}
+	name := st.path(incomingDir, f.id)
+	if unix.Linkat(unix.AT_FDCWD, descriptorPath(f.File), unix.AT_FDCWD, name, unix.AT_SYMLINK_FOLLOW) != nil {
+		return false, nil
+	}
+	dst, err := os.OpenFile(name, os.O_WRONLY, 0)
+	if err != nil {
+		return true, errors.Join(err, os.Remove(name))
+	}
+	sum, _, err := f.sum(ctx, func(int, []byte) error { return nil })
+	if err == nil {
+		err = writeSum(dst, f.sumAt, sum)
+	}
+	if err != nil {
+		return true, errors.Join(err, dst.Close(), os.Remove(name))
+	}
+	return true, install(dst, st.path(layersDir, f.id))
+}
+
+func withRemedy(err error) error {
+	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+		return fmt.Errorf("%w; free some space there, for instance by removing snapshots", err)
+	}
+	return err
+}

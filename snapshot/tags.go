@@ -1,0 +1,192 @@
+package snapshot
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ramify-vmm/ramify/dirtylog"
+)
+
+// A Tag is a name for a snapshot in a store.
+type Tag struct {
+	Name string
+	// Note is the caller's own data, kept with the tag.
+	Note json.RawMessage
+
+	// The store fills in the rest.
+	Created time.Time
+	Info    Info
+	// OwnBytes is the space that no other tag or image shares.
+	OwnBytes int64
+	// Err is set if the tag or its manifest cannot be read.
+	Err error
+}
+
+// Commit makes s durable under a tag. When it returns nil, the tag and all that
+// it reaches survive a crash. When it fails, s is unharmed and the tag is as it
+// was.
+func (st *Store) Commit(ctx context.Context, s *Snapshot, tag Tag, replace bool) error {
+	if _, err := st.checkFree(tagsDir, tag.Name, replace); err != nil {
+		return err
+	}
+	s = s.Clone()
+	defer s.Close()
+	e := &entry{
+		record: record{Version: formatVersion, Target: s.info.ID, Created: time.Now().UTC(), Note: slices.Clone(tag.Note)},
+		info:   s.info, reaches: []string{s.info.ID},
+	}
+	for _, l := range s.layers {
+		e.reaches = append(e.reaches, l.id)
+	}
+	st.mu.Lock()
+	unpin, err := st.pin(e.reaches)
+	st.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	defer unpin()
+
+	// Layers, manifest, tag: each is durable before the next one names it.
+	if err = st.storeLayers(ctx, s); err == nil {
+		err = st.storeManifest(s)
+	}
+	if err == nil {
+		err = ctx.Err()
+	}
+	if err == nil {
+		err = st.bind(tagsDir, tag.Name, e, replace)
+	}
+	if err != nil && !errors.Is(err, ErrExists) {
+		return fmt.Errorf("writing the tag %q: %w", tag.Name, withRemedy(err))
+	}
+	return err
+}
+
+// Spill moves the layers of s from RAM to the store, without a tag. They stay
+// for as long as a snapshot from this store holds them.
+func (st *Store) Spill(ctx context.Context, s *Snapshot) error {
+	s = s.Clone()
+	defer s.Close()
+	if err := st.storeLayers(ctx, s); err != nil {
+		return fmt.Errorf("moving layers from RAM to the store: %w", withRemedy(err))
+	}
+	return nil
+}
+
+func (st *Store) storeManifest(s *Snapshot) error {
+	if !validID(s.info.ID) {
+		return errors.New("a blank snapshot cannot be stored")
+	}
+	data, err := s.encode()
+	if err != nil {
+		return err
+	}
+	if err := st.createWith(st.path(manifestsDir, s.info.ID), data); err != nil {
+		return err
+	}
+	return syncDir(st.path(manifestsDir))
+}
+
+// Load opens the snapshot behind a tag. A layer's checksum is checked the first
+// time that this Store meets it, and again whenever its file has been touched.
+func (st *Store) Load(ctx context.Context, tag string) (*Snapshot, error) {
+	e, unpin, err := st.resolve(tagsDir, tag)
+	if err != nil {
+		return nil, err
+	}
+	defer unpin()
+	if e.err != nil {
+		return nil, e.err
+	}
+	m, err := st.readManifest(e.Target)
+	if err != nil {
+		return nil, st.damage(manifestsDir, e.Target, err)
+	}
+	return m.open(func(_ int, id string) (*layer, error) { return st.holdLayer(ctx, id) })
+}
+
+// Remove deletes a tag. Its space comes back with [Store.Collect].
+func (st *Store) Remove(tag string) error { return st.unbind(tagsDir, tag) }
+
+// Tag describes one tag.
+func (st *Store) Tag(name string) (Tag, error) {
+	e, err := st.find(tagsDir, name)
+	if err != nil {
+		return Tag{}, err
+	}
+	if e == nil {
+		return Tag{}, nameError(tagsDir, name, ErrNotFound)
+	}
+	return st.describeTag(name, e, st.users()), nil
+}
+
+// Tags describes every tag, in order of name.
+func (st *Store) Tags() ([]Tag, error) {
+	entries, names := st.entries(tagsDir)
+	users := st.users()
+	tags := make([]Tag, len(names))
+	for i, name := range names {
+		tags[i] = st.describeTag(name, entries[name], users)
+	}
+	return tags, nil
+}
+
+func (st *Store) describeTag(name string, e *entry, users map[string]int) Tag {
+	tag := Tag{Name: name, Note: slices.Clone(e.Note), Created: e.Created, Info: e.info, Err: e.err}
+	for _, id := range e.reaches {
+		if users[id] > 1 {
+			continue
+		}
+		if id == e.Target {
+			tag.OwnBytes += spaceTaken(st.path(manifestsDir, id))
+		} else {
+			tag.OwnBytes += spaceTaken(st.path(layersDir, id))
+		}
+	}
+	return tag
+}
+
+// Compact tags a copy of a snapshot that has at most one layer for memory and
+// one for the disk, beside its image, and no dead page in them. If to is tag
+// itself, the copy takes its place.
+func (st *Store) Compact(ctx context.Context, tag, to string) error {
+	if _, err := st.checkFree(tagsDir, to, to == tag); err != nil {
+		return err
+	}
+	old, err := st.Tag(tag)
+	if err != nil {
+		return err
+	}
+	s, err := st.Load(ctx, tag)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	compact, err := st.compact(ctx, s)
+	if err != nil {
+		return fmt.Errorf("compacting the tag %q: %w", tag, withRemedy(err))
+	}
+	defer compact.Close()
+	return st.Commit(ctx, compact, Tag{Name: to, Note: old.Note}, to == tag)
+}
+
+func (st *Store) compact(ctx context.Context, s *Snapshot) (*Snapshot, error) {
+	memoryFile, err := st.TempFile()
+	if err != nil {
+		return nil, err
+	}
+	diskFile, err := st.TempFile()
+	if err != nil {
+		return nil, errors.Join(err, memoryFile.Close())
+	}
+	b := NewBuilder(s, memoryFile, diskFile)
+	defer b.Close()
+	return b.finish(ctx, Machine{
+		CPUs: s.info.CPUs, Workload: s.info.Workload, State: s.state,
+		DirtyMemory: dirtylog.NewSet(s.memory.pages), DirtyDisk: dirtylog.NewSet(s.disk.pages),
+	}, true)
+}
