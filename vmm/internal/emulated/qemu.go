@@ -22,6 +22,8 @@ const (
 	maxCPUs = 16
 
 	minMemory = 512 << 20
+
+	kernelHz = 250 // Debian's CONFIG_HZ
 )
 
 // Check returns an error that names the package to install if QEMU is missing.
@@ -87,7 +89,9 @@ func (m *machine) commandLine() string {
 		"no_timer_check", "nowatchdog", "rcupdate.rcu_cpu_stall_suppress=1",
 		// The emulated CPU does not speculate.
 		"mitigations=off",
-		"cryptomgr.notests", "init_on_alloc=0", "audit=0",
+		// The rest saves time: at boot, or at each allocation and system call.
+		fmt.Sprintf("lpj=%d", m.tscKHz*1000/kernelHz), "pci=off", "swiotlb=noforce", "cryptomgr.notests",
+		"init_on_alloc=0", "audit=0", "lsm=landlock,yama",
 		roleVariable + "=" + roleInit,
 	}, " ")
 }
