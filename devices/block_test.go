@@ -74,11 +74,11 @@ func (r *ring) request(kind uint32, sector uint64, data ...descriptor) (status b
 // pauseAround calls Pause, and runs during while that call is waiting.
 func pauseAround(d *driver, during func()) {
 	paused := background(func() bool { d.device.Pause(); return true })
-	for resumed := true; resumed; {
-		d.device.mu.Lock()
-		resumed = d.device.resumed
-		d.device.mu.Unlock()
+	d.device.mu.Lock()
+	for d.device.resumed {
+		d.device.changed.Wait()
 	}
+	d.device.mu.Unlock()
 	select {
 	case <-paused:
 		during()

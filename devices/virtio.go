@@ -110,6 +110,7 @@ func (t *transport) Pause() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.resumed = false
+	t.changed.Broadcast()
 	for t.busy && !t.resumed {
 		t.changed.Wait()
 	}

@@ -19,7 +19,9 @@ func TestPausedVsockBuffersAndThenMarksItsWrites(t *testing.T) {
 func TestPauseCannotFallBetweenAConnectAndItsKnock(t *testing.T) {
 	g, ports := runningGuest(t), VsockPorts{Host: 53, Guest: 1000}
 	release := make(chan struct{})
+	g.vsock.Pause()
 	g.onKnock = func() { <-release }
+	g.vsock.Resume()
 	g.tx().submit(g.give(wireFormat(fromGuest(ports, opRequest), nil)))
 	equal(t, "port", await(t, "the knock", g.knocks), 53)
 	pauseAround(g.driver, func() { close(release) })

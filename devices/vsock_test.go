@@ -3,6 +3,7 @@ package devices
 import (
 	"context"
 	"encoding/hex"
+	"errors"
 	"io"
 	"strings"
 	"testing"
@@ -66,7 +67,7 @@ func TestHostWritesWithinCreditAcrossPauses(t *testing.T) {
 	g := runningGuest(t)
 	conn, s := g.connect(10_000)
 	want := noise(1, 1_000_000)
-	done := background(func() error { defer conn.Close(); return write(conn, want) })
+	done := background(func() error { return errors.Join(write(conn, want), conn.Close()) })
 	var got []byte
 	for len(got) < len(want)-streamWindow-100_000 {
 		got = append(got, s.read(50_000)...)
