@@ -153,16 +153,21 @@ type meter struct {
 	r        io.Reader
 	progress func(string)
 	total    int64
+	err      error // kept, since xz reports an error once and bufio's WriteTo drops it
 }
 
 func (m *meter) Read(p []byte) (int, error) {
+	if m.err != nil {
+		return 0, m.err
+	}
 	if m.total > maxStream {
 		return 0, ext4.ErrTooLarge
 	}
-	n, err := m.r.Read(p)
+	var n int
+	n, m.err = m.r.Read(p)
 	before := m.total
 	if m.total += int64(n); m.total/progressStep > before/progressStep {
 		m.progress(fmt.Sprintf("read %d MiB", m.total>>20))
 	}
-	return n, err
+	return n, m.err
 }

@@ -38,6 +38,9 @@ func Extract(w io.Writer, image []byte) error {
 	// The payload ends with its unpacked size, which only gzip counts as part
 	// of the stream. Reading just that much keeps the others from meeting it.
 	size := int64(le.Uint32(image[end-4:]))
+	if blocks, ok := bytes.CutPrefix(image[start:end-4], []byte(lz4Magic)); ok {
+		return extractLZ4(w, blocks)
+	}
 	payload, err := compress.NewReader(bytes.NewReader(image[start:end]))
 	if err != nil {
 		return fmt.Errorf("decompress the kernel: %w", err)
@@ -45,7 +48,7 @@ func Extract(w io.Writer, image []byte) error {
 	defer payload.Close()
 	r := bufio.NewReader(payload)
 	if magic, _ := r.Peek(len(elf.ELFMAG)); string(magic) != elf.ELFMAG {
-		return errors.New("the bzImage holds no ELF file packed with gzip, xz or zstd")
+		return errors.New("the bzImage holds no ELF file packed with gzip, LZ4 or zstd")
 	}
 	if _, err := io.CopyN(w, r, size); err != nil {
 		return fmt.Errorf("decompress the kernel: %w", err)

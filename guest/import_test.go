@@ -1,0 +1,187 @@
+package guest
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/guest/internal/fscheck"
+)
+
+func imageOf(t *testing.T, data []byte) string {
+	t.Helper()
+	dst := filepath.Join(t.TempDir(), "image")
+	if err := MakeImage(t.Context(), bytes.NewReader(data), dst, nil); err != nil {
+		t.Fatal(err)
+	}
+	return dst
+}
+
+func ext4File(t *testing.T) []byte {
+	path := filepath.Join(t.TempDir(), "ext4")
+	fscheck.Run(t, "mke2fs", "-q", "-t", "ext4", path, "2M")
+	return must(os.ReadFile(path))
+}
+
+func TestImportInEachPacking(t *testing.T) {
+	// The first file puts ext4's magic where a superblock has it.
+	lookalike := strings.Repeat("x", 1080-512) + "\x53\xef"
+	archive, ext4 := tarOf("BZh9", lookalike, "./etc/a", "old", "/etc/a", "new"), ext4File(t)
+	for _, packing := range packings {
+		t.Run(packing, func(t *testing.T) {
+			for _, padding := range []int{0, 1024} {
+				image := fscheck.Open(t, imageOf(t, append(pack(packing, archive), make([]byte, padding)...)))
+				image.WantContent("BZh9", lookalike)
+				image.WantContent("etc/a", "new")
+			}
+			if !bytes.Equal(must(os.ReadFile(imageOf(t, pack(packing, ext4)))), ext4) {
+				t.Error("the ext4 file changed")
+			}
+		})
+	}
+}
+
+func TestImportWhatGNUTarWrites(t *testing.T) {
+	dir := t.TempDir()
+	long := strings.Repeat("long name/", 20) + "file"
+	put(filepath.Join(dir, long), []byte("deep"))
+	check(os.Truncate(put(filepath.Join(dir, "sparse"), []byte("start")), 1<<20))
+	for _, format := range []string{"gnu", "oldgnu", "posix"} {
+		archive := must(exec.Command("tar", "-cS", "--label=root", "--owner=:1234", "--format="+format, "-C", dir, ".").Output())
+		image := fscheck.Open(t, imageOf(t, archive))
+		image.WantContent(long, "deep")
+		image.WantContent("sparse", "start"+strings.Repeat("\x00", 1<<20-5))
+		image.WantStat("sparse", "User: 1234", "Blockcount: 8")
+	}
+}
+
+func TestImportWritesNothingOutside(t *testing.T) {
+	top := t.TempDir()
+	victim := put(filepath.Join(top, "victim"), []byte("safe"))
+	var buf bytes.Buffer
+	w := tar.NewWriter(&buf)
+	for _, h := range []tar.Header{
+		{Name: "../victim"}, {Name: victim},
+		{Name: "door", Typeflag: tar.TypeSymlink, Linkname: top}, {Name: "door/new"},
+	} {
+		check(w.WriteHeader(&h))
+	}
+	check(w.Close())
+	dst := filepath.Join(top, "out", "image")
+	check(os.Mkdir(filepath.Dir(dst), 0o755))
+	check(MakeImage(t.Context(), &buf, dst, nil))
+
+	fscheck.Open(t, dst).WantStat(top+"/new", "Type: regular")
+	if got := filesIn(top); !slices.Equal(got, []string{"out/image", "victim"}) || string(must(os.ReadFile(victim))) != "safe" {
+		t.Errorf("the host changed: %q", got)
+	}
+}
+
+func TestImportRefusesBadInput(t *testing.T) {
+	archive, ext4 := tarOf("a", strings.Repeat("a", 4096), "b", "b"), ext4File(t)
+	altered := func(data []byte, at int) []byte {
+		data = bytes.Clone(data)
+		data[(at+len(data))%len(data)] ^= 0x40
+		return data
+	}
+	var huge bytes.Buffer
+	check(tar.NewWriter(&huge).WriteHeader(&tar.Header{Name: "huge", Size: 65 << 30}))
+	type refusal struct {
+		data []byte
+		want string
+	}
+	cases := map[string]refusal{
+		"nothing":           {nil, "neither a tar nor"},
+		"text":              {bytes.Repeat([]byte("hello\n"), 1000), "neither a tar nor"},
+		"packed text":       {pack("gzip", []byte("hello")), "neither a tar nor"},
+		"cut in a file":     {archive[:3000], "cut short"},
+		"cut between files": {archive[:512+4096], "cut short"},
+		"bad header":        {altered(archive, 512+4096), "invalid tar header"},
+		"bad checksum":      {altered(pack("gzip", archive), -6), "checksum"},
+		"huge file":         {huge.Bytes(), "at most 64 GiB"},
+		"docker save":       {tarOf("manifest.json", "[]", "repositories", "{}"), "docker export"},
+		"cut ext4":          {ext4[:len(ext4)-1], "2097151 of its 2097152 bytes"},
+		"huge ext4":         {altered(ext4, 1024+7), "at most 64 GiB"},
+		"odd ext4":          {altered(ext4, 1024+24), "blocks larger"},
+	}
+	for _, packing := range packings[1:] {
+		packed := pack(packing, archive)
+		cases["half of "+packing] = refusal{packed[:len(packed)/2], "cut short"}
+		cases["most of "+packing] = refusal{packed[:len(packed)-2], "cut short"}
+	}
+	for name, c := range cases {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			dst := put(filepath.Join(dir, "image"), []byte("before"))
+			wantError(t, MakeImage(t.Context(), bytes.NewReader(c.data), dst, nil), c.want)
+			if got := filesIn(dir); len(got) != 1 || string(must(os.ReadFile(dst))) != "before" {
+				t.Errorf("the folder changed: %q", got)
+			}
+		})
+	}
+}
+
+func TestImportShowsProgressAndStops(t *testing.T) {
+	var header bytes.Buffer
+	check(tar.NewWriter(&header).WriteHeader(&tar.Header{Name: "zeros", Size: 1 << 30}))
+	zeros := must(os.Open("/dev/zero"))
+	defer zeros.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	dir := t.TempDir()
+	err := MakeImage(ctx, io.MultiReader(&header, zeros), filepath.Join(dir, "image"), func(string) { cancel() })
+	if left := filesIn(dir); !errors.Is(err, context.Canceled) || left != nil {
+		t.Errorf("got %v, and the files %q", err, left)
+	}
+}
+
+func TestFolderBecomesAnImage(t *testing.T) {
+	dir := t.TempDir()
+	const odd = "sub/odd \xff\nname"
+	file := put(filepath.Join(dir, odd), []byte("content"))
+	check(unix.Chmod(file, 0o4751))
+	check(os.Chtimes(file, time.Time{}, time.Unix(0x60000000, 0)))
+	check(os.Link(file, filepath.Join(dir, "twin")))
+	check(os.Symlink("/etc", filepath.Join(dir, "link")))
+	check(unix.Mkfifo(filepath.Join(dir, "fifo"), 0o600))
+	check(unix.Mknod(filepath.Join(dir, "socket"), unix.S_IFSOCK|0o600, 0))
+	alias := filepath.Join(t.TempDir(), "alias")
+	check(os.Symlink(dir, alias))
+
+	var archive bytes.Buffer
+	check(TarFolder(t.Context(), &archive, alias))
+	image := fscheck.Open(t, imageOf(t, archive.Bytes()))
+	image.WantContent(odd, "content")
+	image.WantStat("twin", "Mode: 04751", "Links: 2", "mtime: 0x60000000:00000000")
+	image.WantStat("link", `Fast link dest: "/etc"`)
+	image.WantStat("fifo", "Type: FIFO")
+
+	wantError(t, TarFolder(t.Context(), io.Discard, file), "not a directory")
+	archive.Reset()
+	check(TarFolder(t.Context(), &archive, t.TempDir()))
+	wantError(t, MakeImage(t.Context(), &archive, filepath.Join(dir, "image"), nil), "holds no files")
+}
+
+func FuzzMakeImage(f *testing.F) {
+	for _, packing := range packings {
+		f.Add(pack(packing, tarOf("a/b", "c", "../d", "")))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		dir := t.TempDir()
+		err := MakeImage(t.Context(), bytes.NewReader(data), filepath.Join(dir, "image"), nil)
+		if files := filesIn(dir); err == nil && !slices.Equal(files, []string{"image"}) || err != nil && files != nil {
+			t.Errorf("got %v, and the files %q", err, files)
+		}
+	})
+}
