@@ -49,7 +49,12 @@ func useArchive(t *testing.T, series ...string) (cache string) {
 	}
 	put(top+"/Packages", []byte(index.String()))
 	put(top+"/etc/sources.list", fmt.Appendf(nil, "deb file:%s/gone stable main\ndeb [trusted=yes] file:%[1]s ./\n", top))
-	put(top+"/etc/apt.conf.d/hook", fmt.Appendf(nil, "APT::Update::Pre-Invoke {\"false\";};\n"))
+	put(top+"/etc/apt.conf.d/hook", fmt.Appendf(nil, "APT::Update::Pre-Invoke {%q;};\n", "touch "+top+"/hooked"))
+	t.Cleanup(func() {
+		if _, err := os.Stat(top + "/hooked"); err == nil {
+			t.Error("one of the machine's apt hooks ran")
+		}
+	})
 	t.Setenv("APT_CONFIG", put(top+"/apt.conf", fmt.Appendf(nil, "Dir::Etc %q;\n", top+"/etc")))
 	cache = filepath.Join(top, "a cache")
 	t.Setenv("XDG_CACHE_HOME", cache)
