@@ -13,6 +13,8 @@ GOTEST := go test -count=1 -timeout 40m
 
 # These need a KVM that runs ring 3, which emuexec supplies if the host has none.
 RING3 := ./kvm ./dirtylog ./vmm ./vmm/internal/worker ./guest/workload
+# Tests that compile against the kernel's header need gcc, which only the real host has.
+HEADER_TESTS := ^TestKernelHeader
 packages = $(patsubst $(shell go list -m)/%,./%,$(shell go list $(1)))
 PLAIN = $(filter-out $(RING3) ./vmm/% ./tests ./tests/%,$(call packages,./...))
 ABOVE_VMM = $(filter-out $(RING3),$(call packages,./vmm/...))
@@ -36,7 +38,8 @@ test-unit: test-setup
 	$(GOTEST) $(PLAIN)
 
 test-kvm: test-setup
-	$(GOTEST) -p 1 -exec "'$(CURDIR)/$(EMUEXEC)' -need ring3" $(RING3)
+	$(GOTEST) -run '$(HEADER_TESTS)' ./kvm
+	$(GOTEST) -p 1 -exec "'$(CURDIR)/$(EMUEXEC)' -need ring3" -skip '$(HEADER_TESTS)' $(RING3)
 	$(GOTEST) -p 1 $(ABOVE_VMM)
 
 test-linux: test-setup
