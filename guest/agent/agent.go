@@ -29,6 +29,10 @@ type tree interface {
 
 // An agent is the [wire.Handler] of a guest.
 type agent struct {
+	files
+	jobs   jobTable
+	python python
+
 	machine  machine
 	identity *identity
 	children *reaper
@@ -39,11 +43,18 @@ type agent struct {
 }
 
 func newAgent(m machine, id *identity, children *reaper, newTree func() (tree, error)) *agent {
-	return &agent{machine: m, identity: id, children: children, newTree: newTree}
+	return &agent{
+		python:  python{program: "python3", turn: make(chan struct{}, 1)},
+		machine: m, identity: id, children: children, newTree: newTree,
+	}
 }
 
 func (a *agent) Ping() wire.Info {
-	return wire.Info{PID: os.Getpid(), Language: "go"}
+	info := wire.Info{PID: os.Getpid(), Language: "go"}
+	if in := a.python.running(); in != nil {
+		info.Warm, info.NumPy = true, in.numpy
+	}
+	return info
 }
 
 func (a *agent) SetClock(now time.Time) error {

@@ -36,7 +36,7 @@ type call struct {
 }
 
 // outlivesConnection tells the requests that only a cancel frame stops.
-func (k kind) outlivesConnection() bool { return k == kindExec }
+func (k kind) outlivesConnection() bool { return k == kindExec || k == kindEval }
 
 func (c Client) do(ctx context.Context, cl call) error {
 	if ctx.Err() != nil {

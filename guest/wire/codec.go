@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// maxList bounds the elements of any list in a message.
-const maxList = 100_000
+// maxItems bounds the elements of all the lists in a message together.
+const maxItems = 100_000
 
 // A message names its fields to a codec, in order, so one function both encodes and decodes it.
 // A nil message has no fields.
@@ -18,6 +18,7 @@ type message func(*codec)
 
 type codec struct {
 	decoding bool
+	items    int
 	bad      bool
 	buf      []byte // written so far, or left to read
 }
@@ -28,7 +29,7 @@ func encode(m message) ([]byte, error) {
 		m(&c)
 	}
 	if c.bad || len(c.buf) > maxPayload {
-		return nil, fmt.Errorf("%w: the limits are %d MiB and %d items", ErrTooLarge, maxPayload>>20, maxList)
+		return nil, fmt.Errorf("%w: the limits are %d MiB and %d items", ErrTooLarge, maxPayload>>20, maxItems)
 	}
 	return c.buf, nil
 }
@@ -106,10 +107,11 @@ func instant(c *codec, v *time.Time) {
 func list[T any](c *codec, v *[]T, element func(*codec, *T)) {
 	n := len(*v)
 	number(c, &n)
-	if n < 0 || n > maxList {
+	if n < 0 || n > maxItems-c.items {
 		c.fail()
 		return
 	}
+	c.items += n
 	for i := 0; i < n && !c.bad; i++ {
 		if c.decoding {
 			*v = append(*v, *new(T))

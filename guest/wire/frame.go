@@ -46,6 +46,24 @@ const (
 	kindSetClock
 	kindRenew
 	kindExec
+	kindEval
+	kindStartJob
+	kindJobs
+	kindJobOutput
+	kindKillJob
+	kindReadFile
+	kindWriteFile
+	kindReadTar
+	kindWriteTar
+	kindChmod
+	kindChown
+	kindMkdir
+	kindTruncate
+	kindRename
+	kindCopy
+	kindSymlink
+	kindReadlink
+	kindListDir
 )
 
 // A framer carries frames over one connection. Any goroutine may send; one at a time may receive.

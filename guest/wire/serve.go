@@ -14,12 +14,15 @@ import (
 // end, and are called concurrently.
 //
 // When the connection breaks, the readers and writers that a method was given fail with
-// [ErrBroken]. Its context ends too, except in Exec, where only the host's cancellation ends it.
+// [ErrBroken]. Its context ends too, except in Exec and Eval, which only the host can cancel.
 type Handler interface {
 	Ping() Info
 	SetClock(now time.Time) error
 	Renew(id Identity) error
 	Exec(ctx context.Context, cmd Command) (Result, error)
+	Eval(ctx context.Context, code string) (Evaluation, error)
+	Jobs
+	Files
 }
 
 // Serve answers the one call on conn, and closes it. The handler's errors go to the host;
@@ -74,6 +77,13 @@ func (s *session) dispatch(ctx context.Context, h Handler, payload []byte) (mess
 		return serveClock(h, s.kind, payload)
 	case kindExec:
 		return s.exec(ctx, h, payload)
+	case kindEval:
+		return s.eval(ctx, h, payload)
+	case kindStartJob, kindJobs, kindJobOutput, kindKillJob:
+		return s.job(ctx, h, payload)
+	case kindReadFile, kindWriteFile, kindReadTar, kindWriteTar, kindChmod, kindChown, kindMkdir,
+		kindTruncate, kindRename, kindCopy, kindSymlink, kindReadlink, kindListDir:
+		return s.file(ctx, h, payload)
 	default:
 		return nil, fmt.Errorf("the guest's agent is too old for request %d; boot the VM anew", s.kind)
 	}

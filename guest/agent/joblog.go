@@ -1,0 +1,115 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+var errJobForgotten = errors.New("the job has made way for newer ones")
+
+// A jobLog keeps the latest output of a job for any number of readers, none of whom can hold up
+// the writer.
+type jobLog struct {
+	mu      sync.Mutex
+	changed sync.Cond
+	// ring lies outside the Go heap, where it costs only the pages that are written and does not
+	// count towards memoryTarget.
+	ring    []byte // guarded by mu; nil once freed
+	written int64  // guarded by mu
+	ended   bool   // guarded by mu
+}
+
+func newJobLog(size int) (*jobLog, error) {
+	ring, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return nil, os.NewSyscallError("make room for the job's output", err)
+	}
+	l := &jobLog{ring: ring}
+	l.changed.L = &l.mu
+	return l, nil
+}
+
+// change runs f under the lock, and wakes the readers.
+func (l *jobLog) change(f func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	f()
+	l.changed.Broadcast()
+}
+
+// Write must not follow end.
+func (l *jobLog) Write(p []byte) (int, error) {
+	l.change(func() {
+		for rest := p; len(rest) > 0; {
+			n := copy(l.ring[l.written%int64(len(l.ring)):], rest)
+			rest = rest[n:]
+			l.written += int64(n)
+		}
+	})
+	return len(p), nil
+}
+
+func (l *jobLog) end() { l.change(func() { l.ended = true }) }
+
+func (l *jobLog) free() {
+	l.change(func() {
+		_ = unix.Munmap(l.ring)
+		l.ring = nil
+	})
+}
+
+// copyTo writes what the log holds now or, with follow, all until its end.
+func (l *jobLog) copyTo(ctx context.Context, w io.Writer, follow bool) error {
+	defer context.AfterFunc(ctx, func() { l.change(func() {}) })()
+	l.mu.Lock()
+	present := l.written
+	l.mu.Unlock()
+
+	buf := buffers.Get().(*[bufferSize]byte)
+	defer buffers.Put(buf)
+	for offset := int64(0); follow || offset < present; {
+		n, dropped, err := l.readAt(ctx, buf[:], offset)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err == nil && dropped > 0 {
+			_, err = fmt.Fprintf(w, "[%d bytes of output dropped]\n", dropped)
+		}
+		if err == nil {
+			_, err = w.Write(buf[:n])
+		}
+		if err != nil {
+			return err
+		}
+		offset += dropped + int64(n)
+	}
+	return nil
+}
+
+// readAt waits for output at offset, or at the oldest byte that is still kept.
+func (l *jobLog) readAt(ctx context.Context, p []byte, offset int64) (n int, dropped int64, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for offset == l.written {
+		if l.ended {
+			return 0, 0, io.EOF
+		}
+		if err := ctx.Err(); err != nil {
+			return 0, 0, err
+		}
+		l.changed.Wait()
+	}
+	if l.ring == nil {
+		return 0, 0, errJobForgotten
+	}
+	size := int64(len(l.ring))
+	from := max(offset, l.written-size)
+	p = p[:min(int64(len(p)), l.written-from)]
+	return copy(p, l.ring[from%size:]), from - offset, nil
+}

@@ -1,0 +1,82 @@
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+func statOf(info fs.FileInfo) *syscall.Stat_t { return info.Sys().(*syscall.Stat_t) }
+
+// replaceFile gives path the content of r, or else leaves it as it was. A new file gets perm.
+func replaceFile(path string, r io.Reader, perm fs.FileMode) error {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		path = resolved
+	}
+	old, err := os.Lstat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+	case err != nil:
+		return err
+	case old.Mode().Type() == fs.ModeSymlink: // it dangles, so there is nothing to lose
+		return overwrite(path, r, perm)
+	case !old.Mode().IsRegular():
+		return pathError("write", path, errNotRegular)
+	}
+
+	dir, _ := filepath.Split(path)
+	draft, err := os.CreateTemp(dir+".", ".ramify-")
+	if err != nil && old != nil && !errors.Is(err, unix.ENOSPC) {
+		return overwrite(path, r, perm)
+	}
+	if err == nil {
+		defer draft.Close()
+		if err = copyStream(draft, r); err == nil {
+			err = install(draft, path, old, perm)
+		}
+		_ = os.Remove(draft.Name()) // already gone if it was renamed
+	}
+	// The caller knows nothing of the draft's name.
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return pathError("write", path, errno)
+	}
+	return err
+}
+
+// install renames a finished draft to path, or copies it there if the old inode has to stay:
+// when it has other names, or is a mount point.
+func install(draft *os.File, path string, old fs.FileInfo, perm fs.FileMode) error {
+	if old == nil || statOf(old).Nlink == 1 {
+		if old != nil {
+			perm = old.Mode()
+			if err := draft.Chown(int(statOf(old).Uid), int(statOf(old).Gid)); err != nil {
+				return err
+			}
+		}
+		if err := draft.Chmod(perm); err != nil {
+			return err
+		}
+		if err := os.Rename(draft.Name(), path); !errors.Is(err, unix.EBUSY) {
+			return err
+		}
+	}
+	if _, err := draft.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	return overwrite(path, draft, perm)
+}
+
+func overwrite(path string, r io.Reader, perm fs.FileMode) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, perm)
+	if err != nil {
+		return err
+	}
+	err = copyStream(f, r)
+	return cmp.Or(err, f.Close())
+}

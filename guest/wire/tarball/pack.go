@@ -1,0 +1,122 @@
+// Package tarball copies one file or folder through a tar stream, as `cp -a` would copy it: with
+// modes, times, and symbolic and hard links, but owned by whoever unpacks it. The agent and the
+// host use it at the two ends of a copy, in either direction.
+package tarball
+
+import (
+	"archive/tar"
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+)
+
+const bufferSize = 32 << 10
+
+// Name returns the name that [Pack] gives to path in the archive. It is "." for a path that stands
+// for a folder's contents, such as "dir/.".
+func Name(path string) string {
+	name := filepath.Base(path)
+	if name == "/" || name == ".." {
+		return "."
+	}
+	return name
+}
+
+// Pack writes path and all below it to w. Symbolic links are not followed, except for path itself
+// if it ends in a slash. Sockets are left out, and a device is an error.
+func Pack(ctx context.Context, w io.Writer, path string) error {
+	// Headers and padding are small writes, and each would become a frame on the way.
+	buffered := bufio.NewWriterSize(w, bufferSize)
+	p := packer{archive: tar.NewWriter(buffered), seen: map[inode]string{}, buf: make([]byte, bufferSize)}
+	if err := p.add(ctx, path, Name(path)); err != nil {
+		return err
+	}
+	if err := p.archive.Close(); err != nil {
+		return err
+	}
+	return buffered.Flush()
+}
+
+type inode struct{ device, number uint64 }
+
+type packer struct {
+	archive *tar.Writer
+	seen    map[inode]string // the first name of each file that has several
+	buf     []byte
+}
+
+func (p *packer) add(ctx context.Context, path, name string) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	info, err := os.Lstat(path)
+	if err != nil || info.Mode().Type() == fs.ModeSocket {
+		return err
+	}
+	header, err := p.describe(path, name, info)
+	if err != nil {
+		return err
+	}
+	if err := p.archive.WriteHeader(header); err != nil {
+		return err
+	}
+	switch header.Typeflag {
+	case tar.TypeReg:
+		return p.addContent(path, header.Size)
+	case tar.TypeDir:
+		entries, err := os.ReadDir(path)
+		for i := 0; err == nil && i < len(entries); i++ {
+			err = p.add(ctx, path+"/"+entries[i].Name(), name+"/"+entries[i].Name())
+		}
+		return err
+	}
+	return nil
+}
+
+func (p *packer) describe(path, name string, info fs.FileInfo) (header *tar.Header, err error) {
+	stat := info.Sys().(*syscall.Stat_t)
+	header = &tar.Header{Name: name, Mode: int64(stat.Mode & 0o7777), ModTime: info.ModTime().Truncate(time.Second)}
+	switch info.Mode().Type() {
+	case fs.ModeDir:
+		header.Typeflag, header.Name = tar.TypeDir, name+"/"
+	case fs.ModeSymlink:
+		header.Typeflag = tar.TypeSymlink
+		header.Linkname, err = os.Readlink(path)
+	case fs.ModeNamedPipe:
+		header.Typeflag = tar.TypeFifo
+	case 0:
+		id := inode{stat.Dev, stat.Ino}
+		if first, ok := p.seen[id]; ok {
+			header.Typeflag, header.Linkname = tar.TypeLink, first
+			break
+		}
+		if stat.Nlink > 1 {
+			p.seen[id] = name
+		}
+		header.Typeflag, header.Size = tar.TypeReg, info.Size()
+	default:
+		err = fmt.Errorf("%s is a device, which cannot be copied", path)
+	}
+	return header, err
+}
+
+// addContent takes a growing file as long as it was when its header was written.
+func (p *packer) addContent(path string, size int64) error {
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	n, err := io.CopyBuffer(p.archive, io.LimitReader(f, size), p.buf)
+	if err == nil && n < size {
+		err = &fs.PathError{Op: "read", Path: path, Err: errors.New("the file shrank while it was copied")}
+	}
+	return err
+}

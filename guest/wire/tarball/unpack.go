@@ -1,0 +1,221 @@
+package tarball
+
+import (
+	"archive/tar"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Options say how far [Unpack] trusts an archive.
+type Options struct {
+	// Name, if set, is what the archive's file or folder must be called; see [Name].
+	// Set it for an archive from a guest, which could otherwise choose what it overwrites.
+	Name string
+	// KeepSetID keeps the set-user-ID and set-group-ID bits.
+	KeepSetID bool
+}
+
+// Unpack reads an archive whose first entry is a file or folder, and whose others lie below that.
+// If dest is a folder, it lands inside; otherwise it becomes dest. Nothing is written elsewhere,
+// whatever names and links the archive holds. Folders that exist are merged into and keep their
+// modes, and a file is replaced only once its successor is whole.
+func Unpack(ctx context.Context, r io.Reader, dest string, options Options) error {
+	archive := tar.NewReader(r)
+	first, err := archive.Next()
+	if errors.Is(err, io.EOF) {
+		return errors.New("the archive is empty")
+	}
+	if err != nil {
+		return fmt.Errorf("read the archive: %w", err)
+	}
+	u := unpacker{Options: options, archive: archive, buf: make([]byte, bufferSize)}
+	if err := u.begin(first, dest); err != nil {
+		return err
+	}
+	defer u.root.Close()
+	err = u.addRest(ctx)
+	return errors.Join(err, u.finishFolders())
+}
+
+type unpacker struct {
+	Options
+	archive *tar.Reader
+	buf     []byte
+	root    *os.Root // confines every write
+	prefix  string   // of the names below the first entry
+	single  bool     // the first entry is no folder, so it must be the last
+	folders []folder // that were made, parents first
+}
+
+// A folder gets its mode and time last: filling it needs the one and changes the other.
+type folder struct {
+	name     string
+	mode     fs.FileMode
+	modified time.Time
+}
+
+// begin unpacks the first entry and opens the root.
+func (u *unpacker) begin(first *tar.Header, dest string) (err error) {
+	top, isDir := path.Clean(first.Name), first.Typeflag == tar.TypeDir
+	if top != Name(top) || (top == "." && !isDir) || (u.Name != "" && top != u.Name) {
+		return fmt.Errorf("the archive starts with the unexpected name %.256q", first.Name)
+	}
+	if top != "." {
+		u.prefix = top + "/"
+	}
+	if info, err := os.Stat(dest); err == nil && info.IsDir() {
+		dest += "/" + top
+	} else if dest == "" || (!isDir && strings.HasSuffix(dest, "/")) {
+		return fmt.Errorf("%q is not a folder", dest)
+	}
+	parent, name := filepath.Split(strings.TrimRight(dest, "/"))
+	outer, err := os.OpenRoot(parent + ".")
+	if err != nil {
+		return err
+	}
+	u.root, u.single = outer, !isDir
+	if err := u.add(first, name); err != nil {
+		return errors.Join(fmt.Errorf("unpack %s: %w", dest, err), outer.Close())
+	}
+	if isDir {
+		defer outer.Close()
+		for i := range u.folders {
+			u.folders[i].name = "."
+		}
+		u.root, err = outer.OpenRoot(name)
+	}
+	return err
+}
+
+func (u *unpacker) addRest(ctx context.Context) error {
+	for ctx.Err() == nil {
+		header, err := u.archive.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return fmt.Errorf("read the archive: %w", err)
+		}
+		name, err := u.locate(header.Name)
+		if err == nil {
+			err = u.add(header, name)
+		}
+		if err != nil {
+			return fmt.Errorf("unpack %.256q: %w", header.Name, withoutPath(err))
+		}
+	}
+	return ctx.Err()
+}
+
+// withoutPath keeps the archive's names, which may hold control codes, out of an error's text.
+func withoutPath(err error) error {
+	if e, ok := errors.AsType[*fs.PathError](err); ok {
+		return e.Err
+	}
+	if e, ok := errors.AsType[*os.LinkError](err); ok {
+		return e.Err
+	}
+	return err
+}
+
+// locate turns a name in the archive into one in the root.
+func (u *unpacker) locate(name string) (string, error) {
+	name, below := strings.CutPrefix(path.Clean(name), u.prefix)
+	if u.single || !below || !filepath.IsLocal(name) {
+		return "", errors.New("it lies outside of what is being copied")
+	}
+	return name, nil
+}
+
+func (u *unpacker) add(header *tar.Header, name string) error {
+	mode := header.FileInfo().Mode() &^ fs.ModeType
+	if !u.KeepSetID {
+		mode &^= fs.ModeSetuid | fs.ModeSetgid
+	}
+	if header.Typeflag == tar.TypeDir {
+		return u.addFolder(folder{name, mode, header.ModTime})
+	}
+	draft := path.Join(path.Dir(name), ".ramify-"+strconv.FormatUint(rand.Uint64(), 36))
+	err := u.create(header, draft)
+	if err == nil && (header.Typeflag == tar.TypeReg || header.Typeflag == tar.TypeFifo) {
+		err = u.stamp(draft, mode, header.ModTime)
+	}
+	if err == nil {
+		err = u.root.Rename(draft, name)
+	}
+	// Renaming a hard link onto its own file succeeds and leaves the draft.
+	if err != nil || header.Typeflag == tar.TypeLink {
+		_ = u.root.Remove(draft)
+	}
+	return withoutPath(err)
+}
+
+func (u *unpacker) addFolder(f folder) error {
+	err := u.root.Mkdir(f.name, 0o700)
+	if err == nil {
+		u.folders = append(u.folders, f)
+	} else if info, statErr := u.root.Lstat(f.name); statErr == nil && info.IsDir() {
+		return nil
+	} else if statErr == nil {
+		return errors.New("a folder cannot replace a file or a link")
+	}
+	return withoutPath(err)
+}
+
+func (u *unpacker) create(header *tar.Header, name string) error {
+	switch header.Typeflag {
+	case tar.TypeReg:
+		f, err := u.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		if err != nil {
+			return err
+		}
+		_, err = io.CopyBuffer(struct{ io.Writer }{f}, u.archive, u.buf)
+		return errors.Join(withoutPath(err), withoutPath(f.Close()))
+	case tar.TypeSymlink:
+		return u.root.Symlink(header.Linkname, name)
+	case tar.TypeLink:
+		original, err := u.locate(header.Linkname)
+		if err != nil {
+			return err
+		}
+		return u.root.Link(original, name)
+	case tar.TypeFifo:
+		dir, err := u.root.Open(path.Dir(name) + "/.")
+		if err != nil {
+			return err
+		}
+		defer dir.Close()
+		return unix.Mkfifoat(int(dir.Fd()), path.Base(name), 0o600)
+	default:
+		return fmt.Errorf("an entry of type %q cannot be copied", header.Typeflag)
+	}
+}
+
+func (u *unpacker) stamp(name string, mode fs.FileMode, modified time.Time) error {
+	if err := u.root.Chtimes(name, time.Time{}, modified); err != nil {
+		return err
+	}
+	return u.root.Chmod(name, mode)
+}
+
+func (u *unpacker) finishFolders() error {
+	for _, f := range slices.Backward(u.folders) {
+		if err := u.stamp(f.name, f.mode, f.modified); err != nil {
+			return fmt.Errorf("set the mode of %.256q: %w", f.name, withoutPath(err))
+		}
+	}
+	return nil
+}
