@@ -49,23 +49,30 @@ func mountRoot(warn func(error)) error {
 	if err := os.MkdirAll(newRoot, 0o755); err != nil {
 		return err
 	}
-	if err := unix.Mount(rootDevice, newRoot, "ext4", rootFlags, "no_prefetch_block_bitmaps"); err != nil {
-		if unix.Mount(rootDevice, newRoot, "ext4", rootFlags|unix.MS_RDONLY, "") != nil {
-			return fmt.Errorf("mount %s, which must be a virtio disk that holds ext4: %w", rootDevice, err)
-		}
-		warn(fmt.Errorf("the root is read-only, since it cannot be mounted for writing: %w", err))
+	const quiet = "no_prefetch_block_bitmaps"
+	err := unix.Mount(rootDevice, newRoot, "ext4", rootFlags, quiet)
+	if err != nil && unix.Mount(rootDevice, newRoot, "ext4", rootFlags|unix.MS_RDONLY, quiet) != nil {
+		return fmt.Errorf("mount %s, which must be a virtio disk that holds ext4: %w", rootDevice, err)
+	}
+	// An image that is marked read-only mounts so without an error.
+	var fs unix.Statfs_t
+	if err := unix.Statfs(newRoot, &fs); err != nil {
+		return os.NewSyscallError("examine the root", err)
+	}
+	if fs.Flags&unix.ST_RDONLY != 0 {
+		warn(errors.New("the root is read-only, since the kernel cannot write to this image"))
 		return nil
 	}
-	if err := growRoot(); err != nil {
+	if err := growRoot(fs.Bsize); err != nil {
 		warn(fmt.Errorf("the root keeps the size of its image, since it cannot be grown: %w", err))
 	}
 	// The disk is zero past the image, so inode tables need no clearing. The option has to follow
 	// the resize, which would take it as an order to clear the new tables at once.
-	err := unix.Mount("", newRoot, "", unix.MS_REMOUNT|rootFlags, "noinit_itable")
+	err = unix.Mount("", newRoot, "", unix.MS_REMOUNT|rootFlags, "noinit_itable")
 	return os.NewSyscallError("remount the root", err)
 }
 
-func growRoot() error {
+func growRoot(blockSize int64) error {
 	device, err := os.Open(rootDevice)
 	if err != nil {
 		return err
@@ -75,16 +82,12 @@ func growRoot() error {
 	if err != nil {
 		return err
 	}
-	var fs unix.Statfs_t
-	if err := unix.Statfs(newRoot, &fs); err != nil {
-		return err
-	}
 	root, err := os.Open(newRoot)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	return resizeExt4(root, uint64(size/fs.Bsize))
+	return resizeExt4(root, uint64(size/blockSize))
 }
 
 func emptyInitramfs() error {
