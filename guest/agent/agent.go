@@ -38,7 +38,7 @@ type agent struct {
 	children *reaper
 	newTree  func() (tree, error)
 
-	// tasks owns the goroutines that outlive a call. Only tests wait; a guest just stops.
+	// tasks owns the goroutines of calls and commands.
 	tasks sync.WaitGroup
 }
 

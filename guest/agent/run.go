@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -47,13 +48,28 @@ func Run(console io.Writer) error {
 		warn(fmt.Errorf("cannot start the guest: %w", err))
 		return stopMachine(unix.LINUX_REBOOT_CMD_POWER_OFF)
 	}
-	go a.serve(listener) // until the machine stops
+	a.tasks.Go(func() { a.serve(listener) })
 	announce()
 
 	how := powerSignals[<-requests]
+	_ = listener.Close()
 	_ = unix.Kill(-1, unix.SIGTERM) // fails only if there is nobody to tell
 	children.awaitNone(killDelay)
+	a.awaitCalls(killDelay)
 	return stopMachine(how)
+}
+
+// awaitCalls lets the host hear how its commands ended, not least the one that asked for the stop.
+func (a *agent) awaitCalls(limit time.Duration) {
+	answered := make(chan struct{})
+	go func() {
+		a.tasks.Wait()
+		close(answered)
+	}()
+	select {
+	case <-answered:
+	case <-time.After(limit):
+	}
 }
 
 func boot(children *reaper, warn func(error)) (*agent, *vsock.Listener, error) {
@@ -97,6 +113,9 @@ func announce() {
 func (a *agent) serve(listener *vsock.Listener) {
 	for {
 		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
 		if err != nil {
 			time.Sleep(acceptBackoff)
 			continue
