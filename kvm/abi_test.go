@@ -81,7 +81,7 @@ func structFacts(t *testing.T) [][]fact {
 		whole[irqLevel](t, "kvm_irq_level", "irq level"),
 		whole[memoryRegion](t, "kvm_userspace_memory_region", "slot flags guest_phys_addr memory_size userspace_addr"),
 		whole[dirtyLog](t, "kvm_dirty_log", "slot dirty_bitmap"),
-		whole[deviceAttr](t, "kvm_device_attr", "flags group attr addr"),
+		whole[deviceAttr](t, "kvm_device_attr", "group attr addr"),
 		layout[runIO](t, exit("io"), "direction size port count data_offset"),
 		layout[runMMIO](t, exit("mmio"), "phys_addr data len is_write"),
 		layout[runInternalError](t, exit("internal"), "suberror ndata data"),
@@ -133,7 +133,7 @@ func constantFacts() (facts []fact) {
 	return facts
 }
 
-func TestABIMatchesTheKernelHeader(t *testing.T) {
+func TestKernelHeaderAgrees(t *testing.T) {
 	var source strings.Builder
 	source.WriteString("#include <stddef.h>\n#include <linux/kvm.h>\n")
 	for _, facts := range append(structFacts(t), constantFacts()) {

@@ -96,9 +96,9 @@ type (
 		bitmap *uint64
 	}
 	deviceAttr struct {
-		flags, group uint32
-		attr         uint64
-		value        *uint64
+		_, group uint32
+		attr     uint64
+		value    *uint64
 	}
 )
 

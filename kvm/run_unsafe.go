@@ -70,9 +70,9 @@ func (c *VCPU) Run() (Exit, error) {
 	}
 }
 
-// SetImmediateExit, while it is on, makes Run complete a pending instruction and
-// return EINTR without entering the guest. A Run that has already entered needs
-// a signal too. Any thread may call it at any time, even after Close.
+// SetImmediateExit makes each Run complete a pending instruction and return EINTR
+// without entering the guest, until it is turned off. A Run that has already
+// entered needs a signal too. Any thread may call it at any time, even after Close.
 func (c *VCPU) SetImmediateExit(on bool) {
 	var input uint32
 	if on {

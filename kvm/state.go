@@ -108,7 +108,7 @@ type CPUIDEntry struct {
 	_                  [3]uint32
 }
 
-// CPUIDSignificantIndex, in [CPUIDEntry.Flags], says that the leaf has subleaves.
+// CPUIDSignificantIndex is set in [CPUIDEntry.Flags] if the leaf has subleaves.
 const CPUIDSignificantIndex = 1
 
 // A ChipID names one of the in-kernel interrupt controllers.

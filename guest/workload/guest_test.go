@@ -7,6 +7,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/cpu"
+
+	"github.com/ramify-vmm/ramify/kvm"
 )
 
 func wantText(t *testing.T, got, want string) {
@@ -131,7 +135,13 @@ func TestVerifyFindsDamage(t *testing.T) {
 	// Offsets in the standard XSAVE format.
 	const xmm1, ymm2Upper = 160 + 1*16, 576 + 2*16
 
-	m := boot(t, "touch:1M", 8*mib)
+	m := newMachine(t, "touch:1M", 8*mib, true)
+	if cpu.X86.HasAVX {
+		// On an emulated host the guest cannot enable AVX by itself.
+		check(t, m.cpu.SetXCRs(&kvm.XCRs{Count: 1, XCRs: [16]kvm.XCR{{Value: 7}}}))
+	}
+	m.resume()
+	m.ping()
 	old := m.save()
 	m.resume()
 	m.expect(0, "touch 1M")
@@ -157,7 +167,7 @@ func TestVerifyFindsDamage(t *testing.T) {
 		{"stale vector registers", "verify", "XMM1", func(s *state) { s.xsave = old.xsave }},
 		{"a clobbered XMM register", "verify", "XMM1", func(s *state) { s.xsave.Region[xmm1] ^= 1 }},
 	}
-	if m.hasAVX {
+	if cpu.X86.HasAVX {
 		damages = append(damages, damage{"a lost upper half", "verify", "YMM2", func(s *state) { clear(s.xsave.Region[ymm2Upper:][:16]) }})
 	}
 	for _, d := range damages {

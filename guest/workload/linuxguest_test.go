@@ -4,5 +4,8 @@ package workload
 
 import "testing"
 
-// A KVM that cannot run Linux may hide AVX, and leave the YMM register untested.
-func TestLinuxHostVerifyFindsDamage(t *testing.T) { TestVerifyFindsDamage(t) }
+// Only a KVM that runs Linux runs the guest's ring 0 on the processor, and obeys its CPUID.
+func TestLinuxHostRunsTheWorkloads(t *testing.T) {
+	t.Run("boot", TestEveryWorkloadBootsAndVerifies)
+	t.Run("damage", TestVerifyFindsDamage)
+}

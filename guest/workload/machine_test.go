@@ -9,6 +9,7 @@ import (
 	"io"
 	"math/bits"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -33,7 +34,6 @@ type machine struct {
 	vm     *kvm.VM
 	cpu    *kvm.VCPU
 	device *Device
-	hasAVX bool
 
 	pause   func() // does nothing while the vCPU is paused
 	exits   atomic.Int64
@@ -76,11 +76,8 @@ func newMachine(t *testing.T, workload string, memory int64, allowAVX bool) *mac
 	check(t, err)
 	for i := range cpuid {
 		const avx = 1 << 28
-		if leaf := &cpuid[i]; leaf.Function == 1 {
-			if !allowAVX {
-				leaf.ECX &^= avx
-			}
-			m.hasAVX = leaf.ECX&avx != 0
+		if cpuid[i].Function == 1 && !allowAVX {
+			cpuid[i].ECX &^= avx
 		}
 	}
 	check(t, m.cpu.SetCPUID(cpuid))
@@ -185,6 +182,7 @@ func (m *machine) expect(code int, line string) string {
 }
 
 // dirty returns the guest-physical addresses of the pages written since the last call.
+// It leaves out the page tables, since nested paging counts a walk as a write.
 func (m *machine) dirty() (pages []uint64) {
 	for slot, r := range m.mem.Regions() {
 		bitmap := make([]uint64, r.Size/pageSize/64+1)
@@ -195,7 +193,7 @@ func (m *machine) dirty() (pages []uint64) {
 			}
 		}
 	}
-	return pages
+	return slices.DeleteFunc(pages, func(gpa uint64) bool { return gpa >= tablesAddr && gpa < recordAddr })
 }
 
 // pageAddr returns the guest-physical address of a page of the usable area.

@@ -179,6 +179,17 @@ leaveRing0:
 	PXOR  SUM_XMM, SUM_XMM
 	TESTQ HAS_AVX, HAS_AVX
 	JEQ   startSums
+
+	// Where QEMU 7.2 emulates the host's processor, XSETBV does not reach KVM,
+	// which undoes it at the next exit. CPUID is such an exit.
+	XORL  AX, AX
+	CPUID
+	XORL  CX, CX
+	XGETBV
+	ANDL  $XCR0_AVX, AX
+	CMPL  AX, $XCR0_AVX
+	SETEQ HAS_AVX
+	JNE   startSums
 	VZEROALL
 
 startSums:
