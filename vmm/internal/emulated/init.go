@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -55,7 +56,7 @@ func Init(serve func(context.Context, Inside) error) error {
 		_ = unix.IoctlSetInt(unix.Stderr, unix.TCSBRK, 1) // tcdrain
 	}
 	// Silences the kernel's farewell, which would end up in the log.
-	_ = os.WriteFile("/proc/sys/kernel/printk", []byte("0"), 0)
+	_ = setConsoleLevel(0)
 	return fmt.Errorf("power off: %w", unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF))
 }
 
@@ -84,6 +85,17 @@ func runHost() error {
 	defer channel.Close()
 	defer log.Close()
 	if err := mountDisk(); err != nil {
+		return err
+	}
+	pins, err := pinKVM()
+	if err != nil {
+		return err
+	}
+	// Closing them would have the kernel patch itself after all.
+	defer runtime.KeepAlive(pins)
+	// The server inherits its CPUs from the thread that starts it.
+	runtime.LockOSThread()
+	if err := startCPUs(); err != nil {
 		return err
 	}
 	err = superviseServer(channel, log)

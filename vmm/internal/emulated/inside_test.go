@@ -108,6 +108,7 @@ type facts struct {
 	TSCKHz      uint32
 	MasterClock bool
 	Descriptors uint64
+	UsesCPU0    bool
 }
 
 func tellFacts(w io.Writer) error {
@@ -130,15 +131,20 @@ func tellFacts(w io.Writer) error {
 	var (
 		clock kvm.Clock
 		limit unix.Rlimit
+		cpus  unix.CPUSet
 	)
 	khz, khzErr := cpu.TSCKHz()
 	source, sourceErr := os.ReadFile("/sys/devices/system/clocksource/clocksource0/current_clocksource")
 	// Setting the clock makes KVM decide anew whether it can use its master clock.
-	err = errors.Join(khzErr, sourceErr, vm.SetClock(&clock), vm.Clock(&clock), unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	err = errors.Join(khzErr, sourceErr, vm.SetClock(&clock), vm.Clock(&clock), unix.Getrlimit(unix.RLIMIT_NOFILE, &limit),
+		unix.SchedGetaffinity(0, &cpus))
 	if err != nil {
 		return err
 	}
-	return json.NewEncoder(w).Encode(facts{time.Now(), strings.TrimSpace(string(source)), khz, clock.Flags&kvm.ClockHostTSC != 0, limit.Cur})
+	return json.NewEncoder(w).Encode(facts{
+		Now: time.Now(), ClockSource: strings.TrimSpace(string(source)), TSCKHz: khz,
+		MasterClock: clock.Flags&kvm.ClockHostTSC != 0, Descriptors: limit.Cur, UsesCPU0: cpus.IsSet(0),
+	})
 }
 
 // leaveOrphan fails unless a child's status reaches os/exec and the child's orphan is reaped.

@@ -18,6 +18,11 @@ const (
 	// Program is the emulator.
 	Program = "qemu-system-x86_64"
 
+	// cpuModel leaves out what is slow to emulate, for the host and so for its guests. With ERMS or FSRM the kernel copies
+	// by "rep movsb", which QEMU runs a byte at a time. Five levels of page tables make each miss in the TLB dearer, MPX
+	// and PKU each task switch, and QEMU's MWAIT spins.
+	cpuModel = "max,erms=off,fsrm=off,la57=off,mpx=off,pku=off,monitor=off"
+
 	// maxCPUs is where more emulated CPUs cost more in QEMU's locks than they give.
 	maxCPUs = 16
 
@@ -54,10 +59,10 @@ func (m *machine) command() *exec.Cmd {
 	cmd := exec.Command(Program,
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
 		"-accel", "tcg,thread=multi",
-		"-cpu", "max,la57=off", // five levels of page tables make every miss in the emulated TLB dearer
+		"-cpu", cpuModel,
 		// With neither an HPET nor a PM timer, the kernel has nothing to recalibrate the TSC against.
 		"-machine", "microvm,acpi=on,rtc=on,pit=on,pic=on",
-		"-smp", strconv.Itoa(m.cpus),
+		"-smp", strconv.Itoa(m.cpus+spareCPUs),
 		"-m", fmt.Sprintf("%dM", m.memory>>20),
 		"-kernel", inherited(kernel), "-initrd", inherited(initramfs), "-append", m.commandLine(),
 		"-serial", "stdio",
@@ -82,16 +87,18 @@ func (m *machine) command() *exec.Cmd {
 
 func (m *machine) commandLine() string {
 	return strings.Join([]string{
-		"console=ttyS0", "quiet", "panic=-1", "reboot=t",
+		"console=ttyS0", "loglevel=3", "panic=-1", "reboot=t",
 		// KVM's master clock, and with it a guest's exact time across a resume, needs the TSC as the clock source.
 		"tsc=reliable", fmt.Sprintf("tsc_early_khz=%d", m.tscKHz),
 		// Tests that time the emulated timers fail at random on a loaded machine.
 		"no_timer_check", "nowatchdog", "rcupdate.rcu_cpu_stall_suppress=1",
+		// PID 1 starts the other CPUs; quirks.go says why.
+		"maxcpus=1", "noreplace-smp",
 		// The emulated CPU does not speculate.
 		"mitigations=off",
 		// The rest saves time: at boot, or at each allocation and system call.
-		fmt.Sprintf("lpj=%d", m.tscKHz*1000/kernelHz), "pci=off", "swiotlb=noforce", "cryptomgr.notests",
-		"init_on_alloc=0", "audit=0", "lsm=landlock,yama",
+		fmt.Sprintf("lpj=%d", m.tscKHz*1000/kernelHz), "swiotlb=noforce", "cryptomgr.notests",
+		"init_on_alloc=0", "hardened_usercopy=off", "audit=0", "lsm=landlock,yama",
 		roleVariable + "=" + roleInit,
 	}, " ")
 }

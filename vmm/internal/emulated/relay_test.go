@@ -105,7 +105,7 @@ func checkFacts(t *testing.T, socket, dir string) {
 		t.Errorf("the wall clock read %v between %v and %v", f.Now, before, after)
 	}
 	// The kernel calls the same counter tsc-early for its first second.
-	if !strings.HasPrefix(f.ClockSource, "tsc") || !f.MasterClock || f.Descriptors < 100_000 {
+	if !strings.HasPrefix(f.ClockSource, "tsc") || !f.MasterClock || f.Descriptors < 100_000 || f.UsesCPU0 {
 		t.Errorf("facts %+v", f)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -23,6 +24,10 @@ func prepareSystem() error {
 			return err
 		}
 	}
+	// From here on the kernel's errors are news, and reach the relay's log by the console.
+	if err := setConsoleLevel(4); err != nil {
+		return err
+	}
 	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: maxDescriptors, Max: maxDescriptors}); err != nil {
 		return fmt.Errorf("raise the limit on descriptors: %w", err)
 	}
@@ -33,6 +38,11 @@ func prepareSystem() error {
 		return fmt.Errorf("raise the loopback interface: %w", err)
 	}
 	return loadModules()
+}
+
+// setConsoleLevel has the console show the kernel's messages that are more urgent than level.
+func setConsoleLevel(level int) error {
+	return os.WriteFile("/proc/sys/kernel/printk", []byte(strconv.Itoa(level)), 0)
 }
 
 func mount(source, dir, kind string, flags uintptr, options string) error {
