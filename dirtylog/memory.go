@@ -22,13 +22,17 @@ const (
 //
 // Devices name bytes by guest-physical address. Snapshots name pages by
 // number, counted through RAM without regard to the hole below 4 GiB.
-//
-// Lock order: writers, then life.
 type Memory struct {
+	*mapping
+	alone bool // this handle came from Alone, which holds writers
+}
+
+// Lock order: writers, then life.
+type mapping struct {
 	size   int64
 	shadow *Shadow
 
-	writers sync.RWMutex // held shared by each write, and exclusively by Still
+	writers sync.RWMutex // held shared by each write, and exclusively by Alone
 
 	life sync.RWMutex
 	ram  []byte // guarded by life; nil once closed
@@ -48,7 +52,7 @@ func NewMemory(size int64) (*Memory, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reserving %d MiB of guest memory: %w", size>>20, err)
 	}
-	return &Memory{size: size, ram: ram, shadow: NewShadow(int(size / PageSize))}, nil
+	return &Memory{mapping: &mapping{size: size, ram: ram, shadow: NewShadow(int(size / PageSize))}}, nil
 }
 
 // Close releases the RAM, after any access in progress.
@@ -134,12 +138,13 @@ func (m *Memory) DiscardPages(r Run) error {
 	return m.FillPages(r, func(ram []byte) error { return mapOver(ram, -1, 0, unix.MAP_ANONYMOUS) })
 }
 
-// Still runs do while no write through m is in progress or can begin. Each
-// earlier write has been marked by then. do may read but not write.
-func (m *Memory) Still(do func() error) error {
+// Alone runs do while every other write waits. Each earlier write has been
+// marked by then. do may write only through the handle that it is given, and
+// must not keep that.
+func (m *Memory) Alone(do func(*Memory) error) error {
 	m.writers.Lock()
 	defer m.writers.Unlock()
-	return do()
+	return do(&Memory{mapping: m.mapping, alone: true})
 }
 
 // offset turns a guest-physical range into a position in RAM.
@@ -156,8 +161,10 @@ func (m *Memory) offset(gpa, n uint64) (int, error) {
 }
 
 func (m *Memory) change(offset, n int, fill func([]byte) error) error {
-	m.writers.RLock()
-	defer m.writers.RUnlock()
+	if !m.alone {
+		m.writers.RLock()
+		defer m.writers.RUnlock()
+	}
 	return m.access(offset, n, func(ram []byte) error {
 		if n > 0 {
 			first := offset / PageSize

@@ -101,6 +101,22 @@ func (s *Set) or(i int, word uint64) {
 	s.used[i/64] |= 1 << (i % 64)
 }
 
+// orWords adds a plain bitmap that starts at word base. Most of one is empty,
+// so it is first looked at eight words at a time.
+func (s *Set) orWords(base int, words []uint64) {
+	for at := 0; at < len(words); at += 8 {
+		w := words[at:min(at+8, len(words))]
+		if len(w) == 8 && w[0]|w[1]|w[2]|w[3]|w[4]|w[5]|w[6]|w[7] == 0 {
+			continue
+		}
+		for i, word := range w {
+			if word != 0 {
+				s.or(base+at+i, word)
+			}
+		}
+	}
+}
+
 func (s *Set) nonZero(yield func(int, uint64) bool) {
 	for u, used := range s.used {
 		for ; used != 0; used &= used - 1 {

@@ -1,0 +1,16 @@
+// Command ramify-worker holds one VM. The ramify daemon starts it.
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/ramify-vmm/ramify/vmm/workerproc"
+)
+
+func main() {
+	if err := workerproc.Main(); err != nil {
+		fmt.Fprintln(os.Stderr, "ramify-worker:", err)
+		os.Exit(1)
+	}
+}

@@ -1,0 +1,99 @@
+package vmm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/ramify-vmm/ramify/snapshot"
+	"github.com/ramify-vmm/ramify/vmm/internal/loader"
+)
+
+// Guest is what a machine boots. The caller keeps the files, and may close them
+// once Boot returns.
+type Guest struct {
+	// Kernel is a bzImage or an ELF file.
+	Kernel *os.File
+	// Initramfs is optional.
+	Initramfs *os.File
+	// Cmdline is added to the kernel's command line.
+	Cmdline string
+
+	// Image is the start of the guest's disk: a raw file, or one from
+	// [snapshot.Store.OpenImage]. It is never written, and must not change while
+	// the machine or a snapshot of it lives. With none there is no disk.
+	Image *os.File
+	// DiskSize is the disk's size in bytes. The default is the image's.
+	DiskSize int64
+
+	// Workload names a guest that is not Linux. Such a guest has no agent, and
+	// is resumed even on a host that cannot keep its clocks exact.
+	Workload string
+}
+
+// cmdline is what this board needs of Linux. A panic reboots at once, and as a
+// warm reboot, which tells it from one that was asked for. There is no PCI bus,
+// and no device needs bounce buffers.
+const cmdline = "console=ttyS0 quiet panic=-1 reboot=acpi,panic_warm pci=off swiotlb=noforce cryptomgr.notests"
+
+// Boot starts a guest in an empty machine, and returns as soon as it runs. If it
+// fails, the machine can only be closed.
+func (m *Machine) Boot(ctx context.Context, guest Guest) (err error) {
+	_, done, err := m.begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer done(&err)
+	if m.base != nil {
+		return errors.New("the machine already has a guest; boot a new one")
+	}
+	if err := m.load(guest); err != nil {
+		m.end(Dead, fmt.Sprintf("the boot failed: %v", err))
+		return err
+	}
+	m.board.resume()
+	_, err = m.stop(func() (bool, error) { return false, nil })
+	return err
+}
+
+func (m *Machine) load(guest Guest) (err error) {
+	if guest.Kernel == nil {
+		return errors.New("a guest needs a kernel")
+	}
+	options := loader.Options{Cmdline: cmdline + " " + guest.Cmdline, RSDP: acpiAddr}
+	if options.Kernel, err = whole(guest.Kernel); err != nil {
+		return err
+	}
+	if options.Initramfs, err = whole(guest.Initramfs); err != nil {
+		return err
+	}
+	if m.base, err = snapshot.Blank(m.config.Memory, guest.Image, guest.DiskSize); err != nil {
+		return err
+	}
+	m.workload = guest.Workload
+	if m.dirtyDisk, err = m.disk.Reset(m.base); err != nil {
+		return err
+	}
+	entry, err := loader.Load(m.mem, options)
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		m.mem.Write(acpiAddr, tables(m.config.CPUs, m.disk.Size() > 0)),
+		m.board.genID.Renew(),
+		m.cpus.Reset(entry.Apply),
+	)
+}
+
+func whole(f *os.File) (*io.SectionReader, error) {
+	if f == nil {
+		return nil, nil
+	}
+	stat, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	return io.NewSectionReader(f, 0, stat.Size()), nil
+}

@@ -1,0 +1,84 @@
+package vmm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/ramify-vmm/ramify/dirtylog"
+	"github.com/ramify-vmm/ramify/kvm"
+	"github.com/ramify-vmm/ramify/vmm/internal/acpi"
+)
+
+// The limits of a machine.
+const (
+	MinMemory = 64 << 20
+	MaxMemory = 64 << 30
+	MaxCPUs   = acpi.MaxCPUs
+)
+
+// Config is the shape of a machine. The zero value is usable.
+type Config struct {
+	// Memory is the size of RAM in bytes: whole pages, from MinMemory to
+	// MaxMemory. It costs nothing until it is touched. The default is 512 MiB.
+	Memory int64
+	// CPUs is the number of vCPUs. The default is 1.
+	CPUs int
+
+	// Devices make the machine's custom devices, and those of its branches. The
+	// i-th one answers the 4 KiB at DeviceBase + 4096*i.
+	Devices []func(*dirtylog.Memory) Device
+
+	// KVM is an open /dev/kvm that outlives the machine and its branches. By
+	// default each machine opens its own.
+	KVM *kvm.System
+	// TempFile returns an empty file with no name. One takes the guest's disk
+	// writes. The default makes it in [os.TempDir].
+	TempFile func() (*os.File, error)
+}
+
+// DeviceBase is the guest-physical address of the first custom device.
+const DeviceBase = 0xe000_0000
+
+// A Device is a memory-mapped device of the caller's own.
+type Device interface {
+	// Access reads into p or writes p, at an offset into the device's window.
+	// It runs on the vCPU's thread. It may block, but must return when ctx ends.
+	Access(ctx context.Context, offset uint64, p []byte, write bool)
+	// Save returns the device's state. It runs inside the pause, so it must be
+	// quick, and it must not write guest memory.
+	Save() []byte
+	// Restore loads a state while the vCPUs are stopped. The state is untrusted.
+	Restore(state []byte) error
+}
+
+func (c Config) withDefaults() (Config, error) {
+	if c.Memory == 0 {
+		c.Memory = 512 << 20
+	}
+	if c.CPUs == 0 {
+		c.CPUs = 1
+	}
+	if c.TempFile == nil {
+		c.TempFile = tempFile
+	}
+	if c.Memory < MinMemory || c.Memory > MaxMemory || c.Memory%dirtylog.PageSize != 0 {
+		return c, fmt.Errorf("a machine cannot have %d bytes of memory: give it whole pages, from 64 MiB to 64 GiB", c.Memory)
+	}
+	if c.CPUs < 1 || c.CPUs > MaxCPUs {
+		return c, fmt.Errorf("a machine cannot have %d vCPUs: give it 1 to %d", c.CPUs, MaxCPUs)
+	}
+	return c, nil
+}
+
+func tempFile() (*os.File, error) {
+	f, err := os.CreateTemp("", "ramify-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(f.Name()); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}

@@ -1,0 +1,112 @@
+// Package control is the protocol between the daemon and a worker process.
+//
+// Each call has a connection of its own to the worker's Unix socket: a Request,
+// then a Reply. Closing the connection cancels the call. Files travel with a
+// message as descriptors, so a worker needs no path.
+package control
+
+import (
+	"time"
+
+	"github.com/ramify-vmm/ramify/guest/wire"
+	"github.com/ramify-vmm/ramify/vmm"
+)
+
+// The descriptors that a worker starts with, after the standard three.
+const (
+	// LifelineFD is a socket to the daemon. It carries a Shape and the Reply
+	// that says whether the machine was made. A worker that is still empty when
+	// it closes exits.
+	LifelineFD = 3 + iota
+	// ListenerFD is bound but not listening. The worker listens, so that the
+	// kernel names it as the peer of each connection.
+	ListenerFD
+	// KVMFD is /dev/kvm.
+	KVMFD
+	// ScratchFD takes the guest's disk writes.
+	ScratchFD
+)
+
+// Shape is the size of a worker's machine.
+type Shape struct {
+	Memory int64
+	CPUs   int
+}
+
+// Op names a call.
+type Op string
+
+// The calls. Workers outlive the daemon that started them, so none may change
+// its meaning.
+const (
+	// Describe is answered with the workload, and the worker's stderr as a file.
+	Describe Op = "describe"
+	// Boot comes with the files that Request.Files names.
+	Boot Op = "boot"
+	// Restore and Rebase come with a snapshot.
+	Restore Op = "restore"
+	Rebase  Op = "rebase"
+	// Latest is answered with a snapshot, if the machine has one.
+	Latest Op = "latest"
+	// Capture comes with two files unless it is live, and is answered with a
+	// snapshot. With Verify, a first Reply offers the snapshot and a second
+	// Request brings the store's copy. An empty Request acknowledges the answer;
+	// without that the guest does not stay paused.
+	Capture Op = "capture"
+	Greet   Op = "greet"
+	Ping    Op = "ping"
+	Pause   Op = "pause"
+	Resume  Op = "resume"
+	// Exec runs a command of the workload guest.
+	Exec Op = "exec"
+	// Agent turns the connection into one to the guest's agent, after the Reply.
+	Agent Op = "agent"
+	// Console is answered with the console's bytes, after the Reply.
+	Console Op = "console"
+	// Wait is answered when the guest has ended.
+	Wait Op = "wait"
+)
+
+// The roles of the files of a Boot.
+const (
+	KernelFile    = "kernel"
+	InitramfsFile = "initramfs"
+	ImageFile     = "image"
+)
+
+// A Request holds the arguments of every Op.
+type Request struct {
+	Op Op `json:",omitempty"`
+
+	Files    []string `json:",omitempty"`
+	DiskSize int64    `json:",omitempty"`
+	Workload string   `json:",omitempty"`
+
+	Hostname string `json:",omitempty"`
+
+	Mode       vmm.Mode `json:",omitempty"`
+	Verify     bool     `json:",omitempty"`
+	StayPaused bool     `json:",omitempty"`
+
+	Args    []string      `json:",omitempty"`
+	Timeout time.Duration `json:",omitempty"`
+
+	Follow bool `json:",omitempty"`
+}
+
+// A Reply holds the results of every Op.
+type Reply struct {
+	Error string `json:",omitempty"`
+
+	Workload string `json:",omitempty"`
+
+	Stats vmm.Stats `json:",omitzero"`
+	// Unstored is how many bytes of the snapshot the worker holds in RAM.
+	Unstored int64 `json:",omitempty"`
+
+	Result         wire.Result `json:",omitzero"`
+	Stdout, Stderr []byte      `json:",omitempty"`
+
+	End     vmm.End `json:",omitzero"`
+	Console []byte  `json:",omitempty"`
+}

@@ -1,0 +1,165 @@
+// Package cow is a machine's disk: a snapshot's disk, with the blocks written
+// since kept in a sparse scratch file on the host.
+package cow
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ramify-vmm/ramify/dirtylog"
+	"github.com/ramify-vmm/ramify/snapshot"
+)
+
+const blockSize = dirtylog.PageSize
+
+// A Disk is empty until Reset. It is safe for concurrent use.
+type Disk struct {
+	open func() (*os.File, error)
+	size atomic.Int64
+
+	mu      sync.RWMutex
+	base    *snapshot.Snapshot // guarded by mu
+	scratch *os.File           // guarded by mu; nil until the first write
+	own     *dirtylog.Set      // guarded by mu: the blocks in scratch
+	shadow  *dirtylog.Shadow   // guarded by mu
+}
+
+// New returns a disk that calls open for its scratch file when it needs one.
+func New(open func() (*os.File, error)) *Disk { return &Disk{open: open} }
+
+// Reset makes the disk equal to base's. It returns a view of the blocks that
+// are written from now on.
+func (d *Disk) Reset(base *snapshot.Snapshot) (*dirtylog.View, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.scratch != nil {
+		if err := d.scratch.Truncate(0); err != nil {
+			return nil, fmt.Errorf("emptying the disk's scratch file: %w", err)
+		}
+	}
+	size := base.Info().DiskBytes
+	d.size.Store(size)
+	d.own, d.shadow = dirtylog.NewSet(int(size/blockSize)), dirtylog.NewShadow(int(size/blockSize))
+	d.setBase(base.Clone())
+	return d.shadow.NewView(), nil
+}
+
+// Rebase reads the unwritten blocks from a later snapshot of this same disk, so
+// that the layers of the earlier one can go.
+func (d *Disk) Rebase(base *snapshot.Snapshot) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.setBase(base.Clone())
+}
+
+func (d *Disk) setBase(base *snapshot.Snapshot) {
+	if d.base != nil {
+		_ = d.base.Close() // it cannot fail
+	}
+	d.base = base
+}
+
+// Close releases the base and the scratch file.
+func (d *Disk) Close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.size.Store(0)
+	d.setBase(nil)
+	scratch := d.scratch
+	if d.scratch = nil; scratch == nil {
+		return nil
+	}
+	return scratch.Close()
+}
+
+// Size returns the disk's size in bytes.
+func (d *Disk) Size() int64 { return d.size.Load() }
+
+// AddWritten adds to set every block that has been written since Reset.
+func (d *Disk) AddWritten(set *dirtylog.Set) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	set.Union(d.own)
+}
+
+func (d *Disk) check(p []byte, offset int64) error {
+	if d.base == nil || offset < 0 || offset > d.Size()-int64(len(p)) {
+		return errors.New("the access is outside the disk")
+	}
+	return nil
+}
+
+// ReadAt implements [io.ReaderAt].
+func (d *Disk) ReadAt(p []byte, offset int64) (n int, err error) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if err := d.check(p, offset); err != nil {
+		return 0, err
+	}
+	for end := offset + int64(len(p)); n < len(p); {
+		at := offset + int64(n)
+		own, next := d.own.Has(int(at/blockSize)), at/blockSize+1
+		for next*blockSize < end && d.own.Has(int(next)) == own {
+			next++
+		}
+		var source io.ReaderAt = d.base.Disk()
+		if own {
+			source = d.scratch
+		}
+		read, err := source.ReadAt(p[n:min(next*blockSize, end)-offset], at)
+		if n += read; err != nil {
+			return n, err
+		}
+	}
+	return n, nil
+}
+
+// WriteAt implements [io.WriterAt].
+func (d *Disk) WriteAt(p []byte, offset int64) (n int, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err := d.check(p, offset); err != nil || len(p) == 0 {
+		return 0, err
+	}
+	if d.scratch == nil {
+		if d.scratch, err = d.open(); err != nil {
+			return 0, fmt.Errorf("making the disk's scratch file: %w", err)
+		}
+	}
+	end := offset + int64(len(p))
+	for _, edge := range [...]int64{offset, end} {
+		if err := d.copyUp(edge); err != nil {
+			return 0, err
+		}
+	}
+	first := int(offset / blockSize)
+	blocks := dirtylog.Run{First: first, Count: int((end-1)/blockSize) + 1 - first}
+	// Marked after the write, and even if it fails: some of it may have landed.
+	defer d.shadow.Mark(blocks)
+	if n, err = d.scratch.WriteAt(p, offset); err == nil {
+		d.own.Add(blocks)
+	}
+	return n, err
+}
+
+// copyUp brings a block into the scratch file if edge falls inside it, since a
+// write that starts or ends there keeps some of its bytes.
+func (d *Disk) copyUp(edge int64) error {
+	block := edge / blockSize
+	if edge%blockSize == 0 || d.own.Has(int(block)) {
+		return nil
+	}
+	data := make([]byte, blockSize)
+	if _, err := d.base.Disk().ReadAt(data, block*blockSize); err != nil {
+		return err
+	}
+	if _, err := d.scratch.WriteAt(data, block*blockSize); err != nil {
+		return err
+	}
+	d.own.Add(dirtylog.Run{First: int(block), Count: 1})
+	return nil
+}

@@ -1,0 +1,111 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/ramify-vmm/ramify/guest/wire"
+	"github.com/ramify-vmm/ramify/vmm/internal/control"
+)
+
+// Guest is what a worker boots: a workload, or Linux from files that the caller keeps.
+type Guest struct {
+	Kernel, Initramfs, Image *os.File
+	DiskSize                 int64
+	Workload                 string
+}
+
+// Boot returns once the guest runs.
+func (w *Worker) Boot(ctx context.Context, g Guest) error {
+	request := control.Request{Op: control.Boot, DiskSize: g.DiskSize, Workload: g.Workload}
+	var a control.Attachment
+	for role, f := range map[string]*os.File{control.KernelFile: g.Kernel, control.InitramfsFile: g.Initramfs, control.ImageFile: g.Image} {
+		if f != nil {
+			request.Files, a.Files = append(request.Files, role), append(a.Files, f)
+		}
+	}
+	if err := w.do(ctx, request, a); err != nil {
+		return err
+	}
+	w.setWorkload(g.Workload)
+	return nil
+}
+
+func (w *Worker) setWorkload(workload string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.workload = workload
+}
+
+// Greet waits until the guest has answered. A Linux guest has then been given
+// the wall clock, fresh entropy, hostname and a new machine id.
+func (w *Worker) Greet(ctx context.Context, hostname string) error {
+	return w.do(ctx, control.Request{Op: control.Greet, Hostname: hostname}, control.Attachment{})
+}
+
+// Ping waits until the guest has answered.
+func (w *Worker) Ping(ctx context.Context) error {
+	return w.do(ctx, control.Request{Op: control.Ping}, control.Attachment{})
+}
+
+// Pause stops the guest and its clocks.
+func (w *Worker) Pause(ctx context.Context) error {
+	return w.do(ctx, control.Request{Op: control.Pause}, control.Attachment{})
+}
+
+// Resume lets a paused guest go on, and steps a Linux guest's wall clock.
+func (w *Worker) Resume(ctx context.Context) error {
+	return w.do(ctx, control.Request{Op: control.Resume}, control.Attachment{})
+}
+
+// Agent returns a client for a Linux guest's agent.
+func (w *Worker) Agent() wire.Client {
+	return wire.Client{Dial: func(ctx context.Context) (io.ReadWriteCloser, error) {
+		conn, err := w.stream(ctx, control.Request{Op: control.Agent})
+		if err != nil {
+			return nil, err
+		}
+		return conn, nil
+	}}
+}
+
+// Exec runs a command in either kind of guest.
+func (w *Worker) Exec(ctx context.Context, cmd wire.Command) (wire.Result, error) {
+	w.mu.Lock()
+	linux := w.workload == ""
+	w.mu.Unlock()
+	if linux {
+		return w.Agent().Exec(ctx, cmd)
+	}
+	reply, a, err := w.call(ctx, control.Request{Op: control.Exec, Args: cmd.Args, Timeout: cmd.Timeout}, control.Attachment{})
+	if err != nil {
+		return wire.Result{}, err
+	}
+	a.Close()
+	return reply.Result, errors.Join(deliver(cmd.Stdout, reply.Stdout), deliver(cmd.Stderr, reply.Stderr))
+}
+
+func deliver(w io.Writer, output []byte) error {
+	if w == nil || len(output) == 0 {
+		return nil
+	}
+	_, err := w.Write(output)
+	return err
+}
+
+// Console writes the guest's console. With follow it goes on until the guest or
+// ctx ends.
+func (w *Worker) Console(ctx context.Context, out io.Writer, follow bool) error {
+	conn, err := w.stream(ctx, control.Request{Op: control.Console, Follow: follow})
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if _, err = io.Copy(out, conn); ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
+}

@@ -1,0 +1,160 @@
+package worker
+
+import (
+	"context"
+	"net"
+
+	"github.com/ramify-vmm/ramify/snapshot"
+	"github.com/ramify-vmm/ramify/vmm"
+	"github.com/ramify-vmm/ramify/vmm/internal/control"
+)
+
+// Restore resumes s in an empty machine, or rolls a running one back to it.
+func (w *Worker) Restore(ctx context.Context, s *snapshot.Snapshot) error {
+	inRAM, err := w.send(ctx, control.Restore, s)
+	if err != nil {
+		return err
+	}
+	w.setWorkload(s.Info().Workload)
+	w.setLatest(s.Clone(), inRAM)
+	return nil
+}
+
+// send hands s to the worker, and returns how much of it went as layers in RAM.
+func (w *Worker) send(ctx context.Context, op control.Op, s *snapshot.Snapshot) (inRAM int64, err error) {
+	inRAM = s.Unstored()
+	a, err := control.Attach(s)
+	if err != nil {
+		return 0, err
+	}
+	defer a.Close()
+	return inRAM, w.do(ctx, control.Request{Op: op}, a)
+}
+
+// setLatest takes over s.
+func (w *Worker) setLatest(s *snapshot.Snapshot, inRAM int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	old := w.latest
+	if w.released && s != nil {
+		old, s = s, w.latest
+	}
+	w.latest, w.inRAM = s, inRAM
+	if old != nil {
+		_ = old.Close() // it cannot fail
+	}
+}
+
+// holdLatest returns a hold on the VM's latest snapshot, or nil.
+func (w *Worker) holdLatest() (s *snapshot.Snapshot, inRAM int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.latest == nil {
+		return nil, 0
+	}
+	return w.latest.Clone(), w.inRAM
+}
+
+// CaptureOptions says how to take a snapshot.
+type CaptureOptions struct {
+	Mode vmm.Mode
+	// Verify compares the paused VM with what the store gives back.
+	Verify     bool
+	StayPaused bool
+}
+
+// Capture takes a snapshot, which the caller closes. If it fails, the guest runs on.
+func (w *Worker) Capture(ctx context.Context, o CaptureOptions) (*snapshot.Snapshot, vmm.Stats, error) {
+	conn, detach, err := w.connect(ctx)
+	if err != nil {
+		return nil, vmm.Stats{}, err
+	}
+	defer conn.Close()
+	defer detach()
+	s, reply, err := w.startCapture(ctx, conn, o)
+	if err == nil && o.Verify {
+		s, reply, err = w.throughStore(ctx, conn, s)
+	}
+	if err != nil {
+		return nil, vmm.Stats{}, err
+	}
+	w.setLatest(s.Clone(), reply.Unstored)
+	if err = control.Send(conn, control.Request{}, control.Attachment{}); err != nil {
+		_ = s.Close() // it cannot fail
+		return nil, vmm.Stats{}, w.explain(ctx, err)
+	}
+	_ = w.Release(ctx) // only saves memory, and the next capture tries again
+	return s, reply.Stats, nil
+}
+
+func (w *Worker) startCapture(ctx context.Context, conn *net.UnixConn, o CaptureOptions) (*snapshot.Snapshot, control.Reply, error) {
+	var a control.Attachment
+	defer func() { a.Close() }()
+	for (o.Mode == vmm.Diff || o.Mode == vmm.Full) && len(a.Files) < 2 {
+		f, err := w.store.TempFile()
+		if err != nil {
+			return nil, control.Reply{}, err
+		}
+		a.Files = append(a.Files, f)
+	}
+	return w.fetch(ctx, conn, control.Request{Op: control.Capture, Mode: o.Mode, Verify: o.Verify, StayPaused: o.StayPaused}, a)
+}
+
+// throughStore writes s to the store and sends it back from there. It closes s.
+func (w *Worker) throughStore(ctx context.Context, conn *net.UnixConn, s *snapshot.Snapshot) (*snapshot.Snapshot, control.Reply, error) {
+	defer s.Close()
+	if err := w.store.Spill(ctx, s); err != nil {
+		return nil, control.Reply{}, err
+	}
+	a, err := control.Attach(s)
+	if err != nil {
+		return nil, control.Reply{}, err
+	}
+	defer a.Close()
+	return w.fetch(ctx, conn, control.Request{}, a)
+}
+
+// fetch is an exchange whose reply is a snapshot.
+func (w *Worker) fetch(ctx context.Context, conn *net.UnixConn, request control.Request, a control.Attachment) (*snapshot.Snapshot, control.Reply, error) {
+	reply, a, err := w.exchange(ctx, conn, request, a)
+	if err != nil {
+		return nil, reply, err
+	}
+	defer a.Close()
+	s, err := w.store.Unmarshal(a.Manifest, a.Files)
+	return s, reply, err
+}
+
+// Release lets the worker drop the layers in RAM that have reached the store.
+func (w *Worker) Release(ctx context.Context) error {
+	s, inRAM := w.holdLatest()
+	if s == nil {
+		return nil
+	}
+	defer s.Close()
+	if s.Unstored() >= inRAM {
+		return nil
+	}
+	inRAM, err := w.send(ctx, control.Rebase, s)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err == nil && w.latest != nil && w.latest.Info().ID == s.Info().ID {
+		w.inRAM = inRAM
+	}
+	return err
+}
+
+// Spill moves the VM's latest snapshot from RAM to the store.
+func (w *Worker) Spill(ctx context.Context) error {
+	s, _ := w.holdLatest()
+	if s == nil {
+		return nil
+	}
+	defer s.Close()
+	if s.Unstored() > 0 {
+		if err := w.store.Spill(ctx, s); err != nil {
+			return err
+		}
+	}
+	return w.Release(ctx)
+}

@@ -1,0 +1,188 @@
+package vmm
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/dirtylog"
+)
+
+const (
+	// chunkPages is the most that is copied between looks at the clock and the context.
+	chunkPages = 128
+
+	// A round of fewPages is the last. So is one of up to somePages that has not
+	// halved: that is the guest's hot set, and more rounds would not shrink it.
+	fewPages  = 32
+	somePages = 256
+	maxRounds = 40
+
+	// slice is the longest that a throttled guest is held at a time.
+	slice = 2 * time.Millisecond
+)
+
+// precopy copies dirty pages while the guest runs, until few are left.
+func (c *capture) precopy(ctx context.Context) error {
+	previous, throttle := 0, 0
+	for round := 0; ; round++ {
+		if err := c.m.mem.Shadow().Harvest(); err != nil {
+			return err
+		}
+		pages := c.memory.next()
+		c.stats.Rounds = append(c.stats.Rounds, pages)
+		last := pages <= fewPages || round > 0 && pages <= somePages && pages > previous/2 || round == maxRounds-1
+		if !last && round > 0 && pages > previous*3/4 {
+			throttle++
+		}
+		// The stage is touched now, so that the pause takes no page fault on it.
+		if last {
+			if err := c.stage.reserve(2*min(pages, somePages) + fewPages); err != nil {
+				return err
+			}
+		}
+		if c.disk.next() > 0 {
+			if err := c.copyDisk(ctx); err != nil {
+				return err
+			}
+		}
+		if err := c.copyRound(ctx, throttle); err != nil || last {
+			return err
+		}
+		previous = pages
+	}
+}
+
+// copyRound copies this round's memory. With a throttle it does so in slices,
+// between which the guest runs for half as long at each further level.
+func (c *capture) copyRound(ctx context.Context, throttle int) error {
+	if throttle == 0 {
+		for r := range chunks(c.memory.round) {
+			if err := c.copyMemory(ctx, r); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	rest := slices.Collect(chunks(c.memory.round))
+	copyFor := func(limit time.Duration) (err error) {
+		for start := time.Now(); err == nil && len(rest) > 0 && time.Since(start) < limit; rest = rest[1:] {
+			err = c.copyMemory(ctx, rest[0])
+		}
+		return err
+	}
+	for len(rest) > 0 {
+		if err := copyFor(slice >> (throttle - 1)); err != nil {
+			return err
+		}
+		held, err := c.m.stop(func() (bool, error) { return false, copyFor(slice) })
+		if c.stats.Throttled += held; err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *capture) copyMemory(ctx context.Context, r dirtylog.Run) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return c.m.mem.PeekPages(r, func(ram []byte) error { return c.builder.PutMemory(r.First, ram) })
+}
+
+// stageMemory takes the last round into the stage. What does not fit there goes
+// straight into the layer, which only costs time.
+func (c *capture) stageMemory(ctx context.Context) (err error) {
+	for r := range chunks(c.memory.round) {
+		if c.stage.fits(r) {
+			err = c.stage.add(c.m.mem, r)
+		} else {
+			err = c.copyMemory(ctx, r)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copyDisk copies what is left of this round's blocks.
+func (c *capture) copyDisk(ctx context.Context) error {
+	for r := range chunks(c.disk.round) {
+		size := r.Count * dirtylog.PageSize
+		c.diskBuffer = slices.Grow(c.diskBuffer[:0], size)[:size]
+		if _, err := c.m.disk.ReadAt(c.diskBuffer, int64(r.First)*dirtylog.PageSize); err != nil {
+			return fmt.Errorf("reading the guest's disk: %w", err)
+		}
+		if err := c.builder.PutDisk(r.First, c.diskBuffer); err != nil {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+	}
+	c.disk.round.Clear()
+	return nil
+}
+
+// chunks yields the pages of set in runs of at most chunkPages.
+func chunks(set *dirtylog.Set) iter.Seq[dirtylog.Run] {
+	return func(yield func(dirtylog.Run) bool) {
+		for r := range set.Runs() {
+			for first := r.First; first < r.End(); first += chunkPages {
+				if !yield(dirtylog.Run{First: first, Count: min(chunkPages, r.End()-first)}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// A stage holds the pages of the last round until the guest runs again. The
+// zero value has no room.
+type stage struct {
+	buffer []byte
+	used   int
+	runs   []dirtylog.Run
+}
+
+func (s *stage) reserve(pages int) (err error) {
+	s.runs = make([]dirtylog.Run, 0, pages)
+	s.buffer, err = unix.Mmap(-1, 0, pages*dirtylog.PageSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE)
+	if err != nil {
+		return fmt.Errorf("reserving room for the last pages: %w", err)
+	}
+	return nil
+}
+
+func (s *stage) fits(r dirtylog.Run) bool { return s.used+r.Count*dirtylog.PageSize <= len(s.buffer) }
+
+func (s *stage) add(mem *dirtylog.Memory, r dirtylog.Run) error {
+	s.runs = append(s.runs, r)
+	return mem.PeekPages(r, func(ram []byte) error {
+		s.used += copy(s.buffer[s.used:], ram)
+		return nil
+	})
+}
+
+func (s *stage) flush(put func(first int, data []byte) error) error {
+	rest := s.buffer
+	for _, r := range s.runs {
+		size := r.Count * dirtylog.PageSize
+		if err := put(r.First, rest[:size]); err != nil {
+			return err
+		}
+		rest = rest[size:]
+	}
+	return nil
+}
+
+func (s *stage) free() {
+	if s.buffer != nil {
+		_ = unix.Munmap(s.buffer) // fails only for a range that is not mapped
+	}
+}

@@ -1,0 +1,178 @@
+package vmm
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+
+	"github.com/ramify-vmm/ramify/dirtylog"
+	"github.com/ramify-vmm/ramify/snapshot"
+)
+
+// Restore makes the machine go on from s, which must have its shape, and leaves
+// it running. An empty machine maps the snapshot's memory, and shares each page
+// until it writes it. A machine with a guest is rolled back: only the pages that
+// differ are copied.
+//
+// The guest's clocks go on from the captured instant, its VMGenID changes and
+// its vsock connections are reset. Follow with the agent's Renew to give a Linux
+// guest the right wall clock and an identity of its own.
+//
+// A snapshot that does not fit is refused and changes nothing. A failure after
+// that ends the guest.
+func (m *Machine) Restore(ctx context.Context, s *snapshot.Snapshot) (err error) {
+	_, done, err := m.begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer done(&err)
+	s = s.Clone()
+	defer s.Close()
+	state, err := m.check(s)
+	if err != nil {
+		return fmt.Errorf("the snapshot cannot be restored: %w", err)
+	}
+	m.board.pause()
+	return m.proceed("restoring the snapshot", func() error { return m.restore(s, state) })
+}
+
+func (m *Machine) check(s *snapshot.Snapshot) (*machineState, error) {
+	info := s.Info()
+	if info.MemoryBytes != m.config.Memory {
+		return nil, fmt.Errorf("it has %d MiB of memory and the machine %d MiB", info.MemoryBytes>>20, m.config.Memory>>20)
+	}
+	state, err := decodeState(s.State())
+	if err != nil {
+		return nil, err
+	}
+	if m.base != nil {
+		switch {
+		case info.DiskBytes != m.disk.Size():
+			return nil, fmt.Errorf("it has a disk of %d MiB and the machine one of %d MiB", info.DiskBytes>>20, m.disk.Size()>>20)
+		case (info.Workload == "") != (m.workload == ""):
+			return nil, errors.New("it holds another kind of guest than the machine; resume it as a new machine")
+		case info.Workload == "" && shadowPaging():
+			return nil, errors.New("this host's KVM has nested paging turned off, and would keep the guest's old page tables; resume it as a new machine")
+		}
+	}
+	return state, errors.Join(m.cpus.Check(state.cpus, info.Workload == ""), m.board.check(&state.board))
+}
+
+// shadowPaging reports whether KVM copies the guest's page tables, and so does
+// not notice when the VMM changes them.
+var shadowPaging = sync.OnceValue(func() bool {
+	for _, parameter := range []string{"kvm_intel/parameters/ept", "kvm_amd/parameters/npt"} {
+		if value, err := os.ReadFile("/sys/module/" + parameter); err == nil && bytes.ContainsAny(value, "N0") {
+			return true
+		}
+	}
+	return false
+})
+
+// restore runs with the vCPUs and the devices stopped.
+func (m *Machine) restore(s *snapshot.Snapshot, state *machineState) (err error) {
+	if err := m.mem.Alone(func(mem *dirtylog.Memory) error { return m.restoreMemory(mem, s) }); err != nil {
+		return err
+	}
+	m.setBase(s.Clone())
+	m.workload = s.Info().Workload
+	if m.dirtyDisk, err = m.disk.Reset(s); err != nil {
+		return err
+	}
+	if err := m.cpus.Load(state.cpus); err != nil {
+		return err
+	}
+	// Interrupts come after the controllers, whose saved state would erase them.
+	if err := errors.Join(m.board.restore(&state.board), m.board.genID.Renew()); err != nil {
+		return err
+	}
+	m.board.genID.Notify()
+	return errors.Join(m.cpus.LoadTime(&state.cpus.Time), m.cpus.NotePause())
+}
+
+func (m *Machine) restoreMemory(mem *dirtylog.Memory, s *snapshot.Snapshot) error {
+	_ = mem.Shadow().Harvest() // after a failure every page is dirty, and is copied
+	stale := m.dirtyMemory.Take()
+	if m.base == nil {
+		if err := s.MapMemory(mem); err != nil {
+			return err
+		}
+	} else {
+		changed, _, err := snapshot.Diff(m.base, s)
+		if err != nil {
+			return err
+		}
+		addRanges(stale, changed)
+	}
+	if err := s.CopyMemory(mem, stale); err != nil {
+		return err
+	}
+	// Those were writes like any other, but they made memory equal to the new base.
+	m.dirtyMemory.TakeInto(stale)
+	return nil
+}
+
+func addRanges(set *dirtylog.Set, ranges []snapshot.Range) {
+	for _, r := range ranges {
+		set.Add(dirtylog.Run{First: int(r.Offset / dirtylog.PageSize), Count: int(r.Length / dirtylog.PageSize)})
+	}
+}
+
+// Branch returns a running copy of the machine, which goes on undisturbed. A
+// Linux child has answered by then, and has its own identity.
+func (m *Machine) Branch(ctx context.Context) (*Machine, error) {
+	child, err := New(m.config)
+	if err != nil {
+		return nil, err
+	}
+	s, _, err := m.Snapshot(ctx, SnapshotOptions{})
+	if err == nil {
+		defer s.Close()
+		err = child.Restore(ctx, s)
+	}
+	if err == nil && s.Info().Workload == "" {
+		err = child.Agent().Renew(ctx, "branch-"+strings.ToLower(rand.Text()[:12]))
+	}
+	if err != nil {
+		return nil, errors.Join(err, child.Close())
+	}
+	return child, nil
+}
+
+// Latest returns the snapshot that the machine last took or was restored from,
+// which its next one will build on. It is nil if there is none.
+func (m *Machine) Latest(ctx context.Context) (s *snapshot.Snapshot, err error) {
+	_, done, err := m.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done(&err)
+	if m.base == nil || m.base.Info().ID == "" {
+		return nil, nil
+	}
+	return m.base.Clone(), nil
+}
+
+// Rebase swaps the machine's latest snapshot for s, if that is the same snapshot
+// in other files. It lets layers leave RAM that another process has stored.
+func (m *Machine) Rebase(ctx context.Context, s *snapshot.Snapshot) (err error) {
+	_, done, err := m.begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer done(&err)
+	if m.base != nil && m.base.Info().ID == s.Info().ID {
+		m.rebase(s)
+	}
+	return nil
+}
+
+func (m *Machine) rebase(s *snapshot.Snapshot) {
+	m.setBase(s.Clone())
+	m.disk.Rebase(s)
+}

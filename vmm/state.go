@@ -1,0 +1,46 @@
+package vmm
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/ramify-vmm/ramify/vmm/internal/cpu"
+)
+
+const stateVersion = 1
+
+// machineState is a snapshot without its pages. It is stored as a version, then
+// KVM's structures, then the devices in JSON.
+type machineState struct {
+	cpus  *cpu.State
+	board boardState
+}
+
+func (s *machineState) encode() ([]byte, error) {
+	out, err := s.cpus.AppendBinary(binary.LittleEndian.AppendUint32(nil, stateVersion))
+	if err != nil {
+		return nil, err
+	}
+	board, err := json.Marshal(&s.board)
+	return append(out, board...), err
+}
+
+func decodeState(data []byte) (*machineState, error) {
+	if len(data) < 4 {
+		return nil, errors.New("it holds no machine state")
+	}
+	if version := binary.LittleEndian.Uint32(data); version != stateVersion {
+		return nil, fmt.Errorf("its machine state has version %d and this ramify reads up to %d; upgrade ramify", version, stateVersion)
+	}
+	s := &machineState{cpus: &cpu.State{}}
+	board, err := s.cpus.Decode(data[4:])
+	if err == nil {
+		err = json.Unmarshal(board, &s.board)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("its machine state is malformed: %w", err)
+	}
+	return s, nil
+}

@@ -1,0 +1,100 @@
+package vmm
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/kvm"
+	"github.com/ramify-vmm/ramify/vmm/internal/acpi"
+)
+
+// startThreads gives each vCPU a thread, and returns when all are parked.
+func (m *Machine) startThreads() {
+	pid, threads := os.Getpid(), make([]int, len(m.cpus.VCPUs))
+	m.gate = newGate(len(threads), func() {
+		for i, vcpu := range m.cpus.VCPUs {
+			// The flag stops a vCPU that has yet to enter, the signal one that has.
+			vcpu.SetImmediateExit(true)
+			_ = unix.Tgkill(pid, threads[i], unix.SIGURG) // fails only if the thread has ended
+		}
+	})
+	for i, vcpu := range m.cpus.VCPUs {
+		m.threads.Go(func() {
+			// KVM makes a vCPU that changes threads wait for an RCU grace period.
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			threads[i] = unix.Gettid()
+			for m.gate.park() {
+				m.run(i, vcpu)
+			}
+		})
+	}
+	m.gate.awaitParked()
+}
+
+// run runs a vCPU until the gate wants it.
+//
+// It returns only on EINTR. After an exit for I/O, half of the instruction is in
+// kernel state that no ioctl can save, and only the next KVM_RUN completes it.
+func (m *Machine) run(id int, vcpu *kvm.VCPU) {
+	for m.life.Err() == nil {
+		exit, err := vcpu.Run()
+		switch {
+		case err == nil:
+			m.serve(id, exit)
+		case errors.Is(err, unix.EINTR):
+			// Cleared before the look at the gate, so that no kick is lost.
+			vcpu.SetImmediateExit(false)
+			if m.gate.wanted.Load() {
+				return
+			}
+		case errors.Is(err, unix.EAGAIN):
+		case errors.Is(err, unix.EFAULT):
+			m.end(Dead, fmt.Sprintf("vCPU %d touched memory that the host cannot supply: the host is out of memory, or a layer is damaged", id))
+		default:
+			m.end(Dead, fmt.Sprintf("vCPU %d cannot run: %v", id, err))
+		}
+	}
+	m.gate.shut()
+}
+
+func (m *Machine) serve(id int, exit kvm.Exit) {
+	switch exit := exit.(type) {
+	case *kvm.MMIOExit:
+		m.board.mmio(m.gate.running, exit.Addr, exit.Data, exit.Write)
+	case *kvm.IOExit:
+		for i := range exit.Count {
+			m.port(exit.Port, exit.Data[i*exit.Size:][:exit.Size], exit.Write)
+		}
+	case *kvm.ShutdownExit:
+		m.end(Panicked, fmt.Sprintf("vCPU %d had a triple fault", id))
+	default:
+		m.end(Dead, fmt.Sprintf("KVM cannot run vCPU %d any further: %v", id, exit))
+	}
+}
+
+func (m *Machine) port(port uint16, data []byte, write bool) {
+	switch {
+	case write && port == acpi.SleepControlPort && data[0] == acpi.PowerOffValue:
+		m.end(Exited, "the guest powered off")
+	case write && port == acpi.ResetPort && data[0] == acpi.ResetValue:
+		m.rebooted()
+	default:
+		m.board.port(port, data, write)
+	}
+}
+
+// line returns the interrupt line with this number.
+func (m *Machine) line(gsi uint32) func(level bool) {
+	return func(level bool) {
+		// Synchronous, unlike an irqfd, so that no interrupt is on its way while
+		// the controllers are saved.
+		if err := m.vm.IRQLine(gsi, level); err != nil {
+			m.finish(&End{Dead, fmt.Sprintf("raising interrupt %d: %v", gsi, err)})
+		}
+	}
+}

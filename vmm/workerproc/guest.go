@@ -1,0 +1,169 @@
+package workerproc
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/guest/wire"
+	"github.com/ramify-vmm/ramify/guest/workload"
+	"github.com/ramify-vmm/ramify/vmm"
+	"github.com/ramify-vmm/ramify/vmm/internal/control"
+)
+
+func (s *server) workload() string {
+	if name := s.guest.Load(); name != nil {
+		return *name
+	}
+	return ""
+}
+
+func (s *server) boot(ctx context.Context, c *call) (err error) {
+	if len(c.Files) != len(c.attached.Files) {
+		return errors.New("the daemon sent the wrong number of files")
+	}
+	files := map[string]*os.File{}
+	for i, role := range c.Files {
+		files[role] = c.attached.Files[i]
+	}
+	guest := vmm.Guest{
+		Kernel: files[control.KernelFile], Initramfs: files[control.InitramfsFile], Image: files[control.ImageFile],
+		DiskSize: c.DiskSize, Workload: c.Workload,
+	}
+	if c.Workload != "" {
+		if guest.Kernel, err = buildWorkload(c.Workload, s.shape.Memory); err != nil {
+			return err
+		}
+		defer guest.Kernel.Close()
+	}
+	if err := s.machine.Boot(ctx, guest); err != nil {
+		return err
+	}
+	s.guest.Store(&c.Workload)
+	return nil
+}
+
+func buildWorkload(name string, memory int64) (*os.File, error) {
+	spec, err := workload.Parse(name)
+	if err != nil {
+		return nil, err
+	}
+	program, err := workload.Build(spec, memory)
+	if err != nil {
+		return nil, err
+	}
+	fd, err := unix.MemfdCreate("workload", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	f := os.NewFile(uintptr(fd), "the workload guest")
+	if _, err := f.Write(program); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+// whileAlive runs do with a context that also ends with the guest, and then
+// gives the guest's end as the error.
+func (s *server) whileAlive(ctx context.Context, do func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() {
+		if end, err := s.machine.Wait(ctx); err == nil {
+			cancel(end)
+		}
+	}()
+	err := do(ctx)
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+func (s *server) greet(ctx context.Context, c *call) error {
+	return s.whileAlive(ctx, func(ctx context.Context) error {
+		if s.workload() != "" {
+			return s.mailbox.Ping(ctx)
+		}
+		if c.Op == control.Greet {
+			return s.machine.Agent().Renew(ctx, c.Hostname)
+		}
+		_, err := s.machine.Agent().Ping(ctx)
+		return err
+	})
+}
+
+func (s *server) resume(ctx context.Context) error {
+	if err := s.machine.Resume(ctx); err != nil {
+		return err
+	}
+	if s.paused.Load() && s.workload() == "" {
+		if err := s.machine.Agent().SetClock(ctx); err != nil {
+			return err
+		}
+	}
+	s.paused.Store(false)
+	return nil
+}
+
+func (s *server) exec(ctx context.Context, c *call) error {
+	return s.whileAlive(ctx, func(ctx context.Context) error {
+		var stdout, stderr bytes.Buffer
+		result, err := s.mailbox.Exec(ctx, wire.Command{Args: c.Args, Timeout: c.Timeout, Stdout: &stdout, Stderr: &stderr})
+		if err != nil {
+			return err
+		}
+		return c.answer(control.Reply{Result: result, Stdout: stdout.Bytes(), Stderr: stderr.Bytes()}, control.Attachment{})
+	})
+}
+
+// connectAgent joins the caller to the agent until either hangs up.
+func (s *server) connectAgent(ctx context.Context, c *call) error {
+	if s.workload() != "" {
+		return errors.New("the workload guest has no agent; boot a Linux image for this")
+	}
+	// The caller sends nothing before the reply, so a read ends only if it has gone.
+	dialing, cancel := context.WithCancel(ctx)
+	go func() {
+		_, _ = c.conn.Read(make([]byte, 1))
+		cancel()
+	}()
+	agent, err := s.machine.Agent().Dial(dialing)
+	if err != nil {
+		return err
+	}
+	defer agent.Close()
+	if err := c.conn.SetReadDeadline(time.Unix(1, 0)); err != nil {
+		return err
+	}
+	<-dialing.Done()
+	if err := errors.Join(c.conn.SetReadDeadline(time.Time{}), c.answer(control.Reply{}, control.Attachment{})); err != nil {
+		return err
+	}
+	go func() {
+		// A guest that has stopped reading may still have more to say.
+		if _, err := io.Copy(agent, c.conn); err != nil {
+			_, _ = io.Copy(io.Discard, c.conn)
+		}
+		_ = agent.Close() // which ends the copy below
+	}()
+	_, err = io.Copy(c.conn, agent)
+	return err
+}
+
+func (s *server) wait(ctx context.Context, c *call) error {
+	end, err := s.machine.Wait(ctx)
+	if err != nil {
+		return err
+	}
+	var console bytes.Buffer
+	if err := s.machine.Console(ctx, &console, false); err != nil {
+		return err
+	}
+	return c.answer(control.Reply{End: *end, Console: console.Bytes()}, control.Attachment{})
+}

@@ -1,0 +1,210 @@
+// Package workerproc is the inside of ramify-worker, the process that holds one
+// VM for the daemon and outlives it. It is of no use to other programs.
+package workerproc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/dirtylog"
+	"github.com/ramify-vmm/ramify/guest/workload"
+	"github.com/ramify-vmm/ramify/kvm"
+	"github.com/ramify-vmm/ramify/vmm"
+	"github.com/ramify-vmm/ramify/vmm/internal/control"
+)
+
+// A server answers the daemon's calls about one machine.
+type server struct {
+	shape   control.Shape
+	machine *vmm.Machine
+	mailbox *workload.Device
+
+	guest  atomic.Pointer[string] // its workload, "" for Linux; nil while empty
+	paused atomic.Bool
+}
+
+// Main serves on the descriptors that the daemon handed over. The daemon ends a
+// worker by killing it; Main returns only if the daemon goes away before there is
+// a guest, or on a failure.
+func Main() error {
+	lifeline, err := control.FileConn(os.NewFile(control.LifelineFD, "lifeline"))
+	if err != nil {
+		return errors.New("this program is started by the ramify daemon; run ramify instead")
+	}
+	s := &server{}
+	if _, err := control.Receive(lifeline, &s.shape); err != nil {
+		return err
+	}
+	listener, err := s.start()
+	if err := errors.Join(err, control.Send(lifeline, failure(err), control.Attachment{})); err != nil {
+		return err
+	}
+	go func() {
+		_, _ = io.Copy(io.Discard, lifeline) // however it ends, the daemon has let go
+		if s.guest.Load() == nil {
+			_ = listener.Close() // which ends the loop below
+		}
+	}()
+	for {
+		conn, err := listener.AcceptUnix()
+		if errors.Is(err, net.ErrClosed) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		go s.serve(conn)
+	}
+}
+
+func (s *server) start() (*net.UnixListener, error) {
+	system, err := kvm.FromFile(os.NewFile(control.KVMFD, "/dev/kvm"))
+	if err != nil {
+		return nil, err
+	}
+	s.machine, err = vmm.New(vmm.Config{
+		Memory: s.shape.Memory, CPUs: s.shape.CPUs, KVM: system,
+		TempFile: handOut([]*os.File{os.NewFile(control.ScratchFD, "the disk's scratch file")}),
+		Devices: []func(*dirtylog.Memory) vmm.Device{func(mem *dirtylog.Memory) vmm.Device {
+			s.mailbox = workload.NewDevice(mem)
+			return stateless{s.mailbox}
+		}},
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Listen(control.ListenerFD, unix.SOMAXCONN); err != nil {
+		return nil, fmt.Errorf("listening for the daemon: %w", err)
+	}
+	socket := os.NewFile(control.ListenerFD, "listener")
+	defer socket.Close()
+	listener, err := net.FileListener(socket)
+	if err != nil {
+		return nil, err
+	}
+	return listener.(*net.UnixListener), nil
+}
+
+// handOut gives away each of the files once. It empties the places of those given.
+func handOut(files []*os.File) func() (*os.File, error) {
+	return func() (*os.File, error) {
+		for i, f := range files {
+			if f != nil {
+				files[i] = nil
+				return f, nil
+			}
+		}
+		return nil, errors.New("the daemon sent too few files")
+	}
+}
+
+// stateless makes a [vmm.Device] of the mailbox, whose state is in guest memory.
+type stateless struct{ *workload.Device }
+
+func (stateless) Save() []byte         { return nil }
+func (stateless) Restore([]byte) error { return nil }
+
+func failure(err error) control.Reply {
+	if err == nil {
+		return control.Reply{}
+	}
+	return control.Reply{Error: err.Error()}
+}
+
+// A call is one request being served.
+type call struct {
+	control.Request
+	attached control.Attachment
+	conn     *net.UnixConn
+	// followUps has the caller's later messages, and is closed when it hangs up.
+	followUps <-chan control.Attachment
+	answered  bool
+}
+
+func (c *call) answer(reply control.Reply, a control.Attachment) error {
+	c.answered = true
+	return control.Send(c.conn, reply, a)
+}
+
+func (s *server) serve(conn *net.UnixConn) {
+	defer conn.Close()
+	c := &call{conn: conn}
+	var err error
+	if c.attached, err = control.Receive(conn, &c.Request); err != nil {
+		return
+	}
+	defer c.attached.Close()
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	if c.Op == control.Agent {
+		err = s.connectAgent(ctx, c)
+	} else {
+		c.followUps = watch(ctx, conn, cancel)
+		err = s.dispatch(ctx, c)
+	}
+	if !c.answered {
+		_ = c.answer(failure(err), control.Attachment{}) // fails only if the caller has gone
+	}
+}
+
+// watch calls hungUp when the caller closes the connection.
+func watch(ctx context.Context, conn *net.UnixConn, hungUp func()) <-chan control.Attachment {
+	followUps := make(chan control.Attachment)
+	go func() {
+		defer close(followUps)
+		defer hungUp()
+		for {
+			a, err := control.Receive(conn, &control.Request{})
+			if err != nil {
+				return
+			}
+			select {
+			case followUps <- a:
+			case <-ctx.Done():
+				a.Close()
+				return
+			}
+		}
+	}()
+	return followUps
+}
+
+func (s *server) dispatch(ctx context.Context, c *call) error {
+	switch c.Op {
+	case control.Describe:
+		return c.answer(control.Reply{Workload: s.workload()}, control.Attachment{Files: []*os.File{os.Stderr}})
+	case control.Boot:
+		return s.boot(ctx, c)
+	case control.Restore:
+		return s.restore(ctx, c)
+	case control.Rebase:
+		return s.rebase(ctx, c)
+	case control.Latest:
+		return s.latest(ctx, c)
+	case control.Capture:
+		return s.capture(ctx, c)
+	case control.Greet, control.Ping:
+		return s.greet(ctx, c)
+	case control.Pause:
+		s.paused.Store(true)
+		return s.machine.Pause(ctx)
+	case control.Resume:
+		return s.resume(ctx)
+	case control.Exec:
+		return s.exec(ctx, c)
+	case control.Console:
+		if err := c.answer(control.Reply{}, control.Attachment{}); err != nil {
+			return err
+		}
+		return s.machine.Console(ctx, c.conn, c.Follow)
+	case control.Wait:
+		return s.wait(ctx, c)
+	}
+	return fmt.Errorf("this VM's worker does not know the call %q; suspend and resume the VM to give it a new one", c.Op)
+}

@@ -1,0 +1,92 @@
+package workerproc
+
+import (
+	"context"
+	"time"
+
+	"github.com/ramify-vmm/ramify/snapshot"
+	"github.com/ramify-vmm/ramify/vmm"
+	"github.com/ramify-vmm/ramify/vmm/internal/control"
+)
+
+// resumeTimeout bounds a resume that no caller is left to cancel.
+const resumeTimeout = time.Minute
+
+func (s *server) restore(ctx context.Context, c *call) error {
+	snap, err := snapshot.Unmarshal(c.attached.Manifest, c.attached.Files)
+	if err != nil {
+		return err
+	}
+	defer snap.Close()
+	if err := s.machine.Restore(ctx, snap); err != nil {
+		return err
+	}
+	s.guest.Store(new(snap.Info().Workload))
+	s.paused.Store(false)
+	return nil
+}
+
+func (s *server) rebase(ctx context.Context, c *call) error {
+	snap, err := snapshot.Unmarshal(c.attached.Manifest, c.attached.Files)
+	if err != nil {
+		return err
+	}
+	defer snap.Close()
+	return s.machine.Rebase(ctx, snap)
+}
+
+func (s *server) latest(ctx context.Context, c *call) error {
+	snap, err := s.machine.Latest(ctx)
+	if snap == nil {
+		return err
+	}
+	defer snap.Close()
+	return c.offer(snap, vmm.Stats{})
+}
+
+// offer sends a snapshot. An error may still follow, so it is not yet the answer.
+func (c *call) offer(snap *snapshot.Snapshot, stats vmm.Stats) error {
+	a, err := control.Attach(snap)
+	if err != nil {
+		return err
+	}
+	defer a.Close()
+	return control.Send(c.conn, control.Reply{Stats: stats, Unstored: snap.Unstored()}, a)
+}
+
+func (s *server) capture(ctx context.Context, c *call) error {
+	wasPaused := s.paused.Load()
+	snap, stats, err := s.machine.Snapshot(ctx, vmm.SnapshotOptions{
+		Mode: c.Mode, StayPaused: c.StayPaused, TempFile: handOut(c.attached.Files),
+		Verify: c.Verify, Rebuild: c.throughStore,
+	})
+	if err != nil {
+		return err
+	}
+	defer snap.Close()
+	s.paused.Store(wasPaused || c.StayPaused)
+	acknowledged := false
+	if err = c.offer(snap, stats); err == nil {
+		c.answered = true
+		_, acknowledged = <-c.followUps
+	}
+	if !acknowledged && !wasPaused && c.StayPaused {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), resumeTimeout)
+		defer cancel()
+		return s.resume(ctx)
+	}
+	return err
+}
+
+// throughStore has the daemon write snap to the store and send it back from there.
+func (c *call) throughStore(snap *snapshot.Snapshot) (*snapshot.Snapshot, error) {
+	if err := c.offer(snap, vmm.Stats{}); err != nil {
+		return nil, err
+	}
+	stored, ok := <-c.followUps
+	if !ok {
+		return nil, context.Canceled
+	}
+	defer stored.Close()
+	return snapshot.Unmarshal(stored.Manifest, stored.Files)
+}
