@@ -57,7 +57,9 @@ func newRig(t *testing.T, host outside.Host) *rig {
 	}
 	t.Cleanup(func() {
 		close(r.leave)
-		<-down
+		if err := <-down; err != nil && !errors.Is(err, errBroken) {
+			t.Log(err)
+		}
 		<-r.ended
 		stop()
 	})

@@ -21,12 +21,6 @@ const (
 	maxDiskSize = 8 << 40 // ext4 outside holds no file of 16 TiB
 )
 
-// Exists reports whether dir holds the disk of an emulated host.
-func Exists(dir string) bool {
-	_, err := os.Stat(filepath.Join(dir, diskFile))
-	return err == nil
-}
-
 // lockDir keeps other relays out of dir until the file is closed.
 func lockDir(dir string) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
@@ -117,7 +111,7 @@ func publish(path string, fill func(*os.File) error) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(temp)
+	defer func() { _ = os.Remove(temp) }()
 	defer f.Close()
 	if err := fill(f); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -73,7 +74,9 @@ func obey(ctx context.Context, in Inside, c net.Conn, order, arg string) error {
 	path := filepath.Join(in.Dir, arg)
 	switch order {
 	case "facts":
-		return tellFacts(c)
+		return withVCPU(func(vm *kvm.VM, cpu *kvm.VCPU) error { return tellFacts(c, vm, cpu) })
+	case "race":
+		return raceGuests()
 	case "echo":
 		return pour(c, c)
 	case "fetch":
@@ -111,23 +114,7 @@ type facts struct {
 	UsesCPU0    bool
 }
 
-func tellFacts(w io.Writer) error {
-	system, err := kvm.Open()
-	if err != nil {
-		return err
-	}
-	defer system.Close()
-	vm, err := system.CreateVM()
-	if err != nil {
-		return err
-	}
-	defer vm.Close()
-	cpu, err := vm.CreateVCPU(0)
-	if err != nil {
-		return err
-	}
-	defer cpu.Close()
-
+func tellFacts(w io.Writer, vm *kvm.VM, cpu *kvm.VCPU) error {
 	var (
 		clock kvm.Clock
 		limit unix.Rlimit
@@ -136,7 +123,7 @@ func tellFacts(w io.Writer) error {
 	khz, khzErr := cpu.TSCKHz()
 	source, sourceErr := os.ReadFile("/sys/devices/system/clocksource/clocksource0/current_clocksource")
 	// Setting the clock makes KVM decide anew whether it can use its master clock.
-	err = errors.Join(khzErr, sourceErr, vm.SetClock(&clock), vm.Clock(&clock), unix.Getrlimit(unix.RLIMIT_NOFILE, &limit),
+	err := errors.Join(khzErr, sourceErr, vm.SetClock(&clock), vm.Clock(&clock), unix.Getrlimit(unix.RLIMIT_NOFILE, &limit),
 		unix.SchedGetaffinity(0, &cpus))
 	if err != nil {
 		return err
@@ -175,8 +162,9 @@ func leaveOrphan() error {
 	}
 }
 
-// playRelay is a relay that a test can kill.
+// playRelay is a relay that a test can kill. It takes no notice of an interrupt.
 func playRelay(dir, socket string) {
+	signal.Notify(make(chan os.Signal, 1), os.Interrupt)
 	listener, err := net.Listen("unix", socket)
 	if err == nil {
 		err = Relay(context.Background(), Options{

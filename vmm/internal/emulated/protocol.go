@@ -23,15 +23,17 @@ type request struct {
 type operation string
 
 const (
-	opConnect   operation = "connect"    // inwards; Arg names the listener, and the client's bytes follow unframed
-	opAttend    operation = "attend"     // answered with a welcome; the relay's end of file asks the server to stop
-	opReady     operation = "ready"      // the server is about to serve
-	opFinish    operation = "finish"     // the server has returned; its outcome follows
-	opTime      operation = "time"       // each byte is answered with the wall clock
-	opPrepare   operation = "prepare"    // this and the rest are the methods of outside.Host
-	opOpen      operation = "open"       //
-	opMakeImage operation = "make-image" //
-	opOpenFile  operation = "open-file"  //
+	opConnect operation = "connect" // inwards; Arg names the listener, and the client's bytes follow unframed
+	opAttend  operation = "attend"  // answered with a welcome; the relay's end of file asks the server to stop
+	opReady   operation = "ready"   // the server is about to serve
+	opFinish  operation = "finish"  // the server has returned; its outcome follows
+	opTime    operation = "time"    // each byte is answered with the wall clock
+
+	// The methods of outside.Host.
+	opPrepare   operation = "prepare"
+	opOpen      operation = "open"
+	opMakeImage operation = "make-image"
+	opOpenFile  operation = "open-file"
 )
 
 // A welcome is what the server needs to know of the relay.

@@ -84,5 +84,10 @@ func startCPUs() error {
 	if err := unix.SchedSetaffinity(0, &usable); err != nil {
 		return fmt.Errorf("leave CPU 0: %w", err)
 	}
+	// An interrupt on CPU 0 would wake two of QEMU's threads in turn. Some cannot be moved, which does no harm.
+	interrupts, _ := filepath.Glob("/proc/irq/*/smp_affinity_list")
+	for _, path := range interrupts {
+		_ = os.WriteFile(path, fmt.Appendf(nil, "%d-%d", spareCPUs, spareCPUs+usable.Count()-1), 0)
+	}
 	return nil
 }

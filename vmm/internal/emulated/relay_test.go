@@ -127,6 +127,7 @@ func TestLifeOfADisk(t *testing.T) {
 		must(t, listener.Close())
 		relay := exec.Command(os.Args[0], o.Dir, socket)
 		relay.Env, relay.Stderr = append(os.Environ(), partVariable+"=relay"), os.Stderr
+		relay.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 		stdout, err := relay.StdoutPipe()
 		must(t, err)
 		must(t, relay.Start())
@@ -134,6 +135,8 @@ func TestLifeOfADisk(t *testing.T) {
 		_, err = bufio.NewReader(stdout).ReadString('\n')
 		must(t, err)
 
+		// A terminal sends Ctrl-C to the whole group.
+		must(t, syscall.Kill(-relay.Process.Pid, syscall.SIGINT))
 		if used := diskUsage(t, o.Dir); used > size {
 			t.Errorf("a new disk takes %d bytes", used)
 		}
@@ -148,6 +151,7 @@ func TestLifeOfADisk(t *testing.T) {
 		checkFacts(t, h.socket, o.Dir)
 		expectContent(t, order(t, h.socket, "read", "synced"), content)
 		expectContent(t, order(t, h.socket, "orphan", ""), nil)
+		expectContent(t, order(t, h.socket, "race", ""), nil)
 		full := diskUsage(t, o.Dir)
 		expectContent(t, order(t, h.socket, "remove", "synced"), nil)
 		must(t, h.shutDown())

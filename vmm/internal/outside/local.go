@@ -90,7 +90,7 @@ func (l *local) MakeImage(ctx context.Context, src io.Reader) (io.ReadCloser, er
 	if err != nil {
 		return nil, fmt.Errorf("find a place for the image: %w", err)
 	}
-	defer os.RemoveAll(dir)
+	defer func() { _ = os.RemoveAll(dir) }()
 
 	path := filepath.Join(dir, "image.ext4")
 	if err := guest.MakeImage(ctx, src, path, quiet); err != nil {
