@@ -5,8 +5,8 @@ package api
 // As the body of POST /v1/sandboxes/{id}/exec it is answered with an
 // [ExecOutput]. A GET of that path opens a WebSocket instead: the caller sends
 // this as a text message, both sides exchange binary messages (see [Stdin]),
-// and the daemon's last message is an [ExecEnd] as text. Closing the socket
-// early kills the command.
+// and the daemon's last message is an [ExecEnd] as text, after which the caller
+// closes the socket. Closing it earlier kills the command.
 type ExecRequest struct {
 	Args []string `json:"args"`
 	// Env holds KEY=VALUE pairs, on top of the guest's own.
@@ -66,3 +66,25 @@ const (
 	// MaxRequestBytes is the size limit of a request in JSON.
 	MaxRequestBytes = 1 << 20
 )
+
+// A Collector is a writer that keeps the first [MaxCollectedOutput] bytes of a
+// command's stream and drops the rest.
+type Collector struct {
+	kept      []byte
+	truncated bool
+}
+
+func (c *Collector) Write(p []byte) (int, error) {
+	n := min(len(p), MaxCollectedOutput-len(c.kept))
+	c.kept = append(c.kept, p[:n]...)
+	c.truncated = c.truncated || n < len(p)
+	return len(p), nil
+}
+
+// Collected is the result of a command that wrote to two collectors.
+func Collected(stdout, stderr *Collector, exit Exit) ExecOutput {
+	return ExecOutput{
+		Stdout: string(stdout.kept), Stderr: string(stderr.kept),
+		Exit: exit, Truncated: stdout.truncated || stderr.truncated,
+	}
+}

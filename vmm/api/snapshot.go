@@ -58,10 +58,11 @@ type SnapshotDetail struct {
 
 // CompactRequest is the body of POST /v1/snapshots/{tag}/compact.
 type CompactRequest struct {
+	// To is the tag of the copy. With none, the copy takes the original's place.
 	To string `json:"to"`
 }
 
-// VerifyRequest is the body of POST /v1/snapshots/verify.
+// VerifyRequest is the body of POST /v1/verify.
 type VerifyRequest struct {
 	// Tags are the tags to check; with none, the whole store is checked.
 	Tags []string `json:"tags,omitempty"`
@@ -73,11 +74,12 @@ type Verification struct {
 	Damage []Damage `json:"damage"`
 }
 
-// Damage is a file of the store that is missing or altered, and the tags that
-// it harms.
+// Damage is a file of the store that is missing or altered, and the tags and
+// images that it harms.
 type Damage struct {
-	Layer   string   `json:"layer"`
+	File    string   `json:"file"`
 	Tags    []string `json:"tags"`
+	Images  []string `json:"images"`
 	Message string   `json:"message"`
 }
 

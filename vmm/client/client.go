@@ -46,6 +46,15 @@ func New(socket string) *Client {
 // Close closes the connections that are not in use.
 func (c *Client) Close() { c.http.CloseIdleConnections() }
 
+// Health returns when the daemon has answered.
+func (c *Client) Health(ctx context.Context) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, origin+"/healthz", nil)
+	if err != nil {
+		return err
+	}
+	return c.do(req, new(api.Health))
+}
+
 // Status describes the daemon.
 func (c *Client) Status(ctx context.Context) (api.Status, error) {
 	return call[api.Status](ctx, c, http.MethodGet, route("status"), nil)

@@ -26,7 +26,7 @@ func (c *Client) RemoveSnapshot(ctx context.Context, tag string) error {
 // Verify reads the given tags, or all, and checks every checksum. Damage is
 // part of the result, not an error.
 func (c *Client) Verify(ctx context.Context, tags ...string) (api.Verification, error) {
-	return call[api.Verification](ctx, c, http.MethodPost, route("snapshots", "verify"), api.VerifyRequest{Tags: tags})
+	return call[api.Verification](ctx, c, http.MethodPost, route("verify"), api.VerifyRequest{Tags: tags})
 }
 
 // Diff lists the ranges of memory and disk that differ between two tags.
@@ -34,7 +34,7 @@ func (c *Client) Diff(ctx context.Context, a, b string) (api.Diff, error) {
 	return call[api.Diff](ctx, c, http.MethodGet, route("snapshots", a, "diff", b), nil)
 }
 
-// Compact stores a copy of a snapshot, with its layers merged, under a new tag.
+// Compact merges a snapshot's layers, under a new tag or, if to is empty, in place.
 func (c *Client) Compact(ctx context.Context, tag, to string) (api.Snapshot, error) {
 	return call[api.Snapshot](ctx, c, http.MethodPost, route("snapshots", tag, "compact"), api.CompactRequest{To: to})
 }

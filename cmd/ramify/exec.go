@@ -1,0 +1,157 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/client"
+	"github.com/ramify-vmm/ramify/vmm/daemon"
+)
+
+// passesExitCode annotates the commands that exit with a guest command's code.
+const passesExitCode = "passes-exit-code"
+
+const exitCodeHelp = `The exit code is the command's own; 124 means a timeout, 125 a failure of ramify,
+126 a command that cannot be run, and 127 one that was not found.`
+
+// execFlags are the flags that exec and run share.
+type execFlags struct {
+	stdin   bool
+	env     []string
+	dir     string
+	timeout time.Duration
+}
+
+func (e *execFlags) addTo(cmd *cobra.Command) {
+	cmd.Annotations = map[string]string{passesExitCode: "yes"}
+	cmd.DisableFlagsInUseLine = true
+	f := cmd.Flags()
+	f.SetInterspersed(false)
+	f.BoolVarP(&e.stdin, "interactive", "i", false, "pass standard input to the command")
+	f.StringArrayVarP(&e.env, "env", "e", nil, "set `KEY=VALUE` in the environment; KEY alone passes on your own value")
+	f.StringVarP(&e.dir, "workdir", "w", "", "run the command in `DIR` (default /)")
+	f.Var(&parsed[time.Duration]{value: &e.timeout, kind: "TIME", parse: daemon.ParseDuration},
+		"timeout", "kill the command and all that it started after this long, such as 30s")
+}
+
+// splitCommand parts "TARGET [flags] [--] COMMAND...". Flags are ours up to the
+// command's first word, so the dashes are needed only where there is no target.
+func splitCommand(cmd *cobra.Command, args []string) (target string, command []string, err error) {
+	command = args
+	if len(args) > 0 && cmd.ArgsLenAtDash() != 0 {
+		if err := cmd.Flags().Parse(args[1:]); err != nil {
+			return "", nil, usageError(cmd, err)
+		}
+		target, command = args[0], cmd.Flags().Args()
+	}
+	if help, _ := cmd.Flags().GetBool("help"); help {
+		return "", nil, errors.Join(cmd.Help(), exitCode(0))
+	}
+	if len(command) == 0 {
+		return "", nil, usageError(cmd, errors.New("the command to run is missing"))
+	}
+	return target, command, nil
+}
+
+// relay runs a command through do, with this process's streams and exit code.
+func (a *app) relay(flags execFlags, args []string, do func(client.Command) (api.Exit, error)) error {
+	command := client.Command{Args: args, Dir: flags.dir, Timeout: flags.timeout, Stdout: a.stdout, Stderr: a.notices.w}
+	for _, pair := range flags.env {
+		if strings.Contains(pair, "=") {
+			command.Env = append(command.Env, pair)
+		} else if value, ok := os.LookupEnv(pair); ok {
+			command.Env = append(command.Env, pair+"="+value)
+		} else {
+			return errors.New("-e " + pair + ": want KEY=VALUE, or the name of a variable that is set")
+		}
+	}
+	if flags.stdin {
+		command.Stdin = a.stdin
+	}
+	var stdout, stderr api.Collector
+	if a.json {
+		command.Stdout, command.Stderr = &stdout, &stderr
+	}
+
+	exit, err := do(command)
+	if err != nil {
+		return err
+	}
+	err = a.show(api.Collected(&stdout, &stderr, exit), func(io.Writer) {
+		if exit.TimedOut {
+			a.notices.printf("the command was killed after its timeout of %s", flags.timeout)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return exitCode(exit.ExitCode)
+}
+
+func (a *app) exec() *cobra.Command {
+	var flags execFlags
+	cmd := &cobra.Command{
+		Use:   "exec [flags] VM -- COMMAND...",
+		Short: "Run a command in a VM",
+		Long:  "Run a command in a VM, as root and with no shell, and stream its output.\n\n" + exitCodeHelp,
+		Example: `  ramify exec a -- uname -a
+  ramify exec -e MODE=fast -w /src --timeout 5m a -- make test
+  tar c src | ramify exec -i a -- tar x -C /`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			vm, command, err := splitCommand(cmd, args)
+			if err != nil {
+				return err
+			}
+			if vm == "" {
+				return usageError(cmd, errors.New("the VM is missing"))
+			}
+			return a.relay(flags, command, func(command client.Command) (api.Exit, error) {
+				c, err := a.connect(cmd.Context())
+				if err != nil {
+					return api.Exit{}, err
+				}
+				defer c.Close()
+				return c.Exec(cmd.Context(), vm, command)
+			})
+		},
+	}
+	flags.addTo(cmd)
+	return cmd
+}
+
+func (a *app) run() *cobra.Command {
+	var boot bootFlags
+	var flags execFlags
+	cmd := &cobra.Command{
+		Use:     "run [flags] [IMAGE] -- COMMAND...",
+		Short:   "Boot a VM, run a command in it, and remove it",
+		Long:    "Boot a VM, run a command in it, and remove it.\n\n" + exitCodeHelp,
+		Example: `  ramify run python -- python3 -c 'print(6*7)'`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			image, command, err := splitCommand(cmd, args)
+			if err != nil {
+				return err
+			}
+			boot.request.Image = image
+			return boot.withKernel(func(kernel io.Reader) error {
+				return a.relay(flags, command, func(command client.Command) (api.Exit, error) {
+					c, err := a.connect(cmd.Context())
+					if err != nil {
+						return api.Exit{}, err
+					}
+					defer c.Close()
+					return c.Run(cmd.Context(), boot.request, kernel, command)
+				})
+			})
+		},
+	}
+	boot.addTo(cmd)
+	flags.addTo(cmd)
+	return cmd
+}

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ramify-vmm/ramify/guest/size"
+)
+
+// many is the upper bound of a command that takes any number of arguments.
+const many = math.MaxInt
+
+func usageError(cmd *cobra.Command, err error) error {
+	return fmt.Errorf("%w\nusage: %s", err, cmd.UseLine())
+}
+
+// arity accepts from least to most arguments.
+func arity(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least:
+			return usageError(cmd, errors.New("an argument is missing"))
+		case len(args) > most:
+			return usageError(cmd, fmt.Errorf("unexpected argument %q", args[most]))
+		}
+		return nil
+	}
+}
+
+// family makes cmd the parent of subcommands. Left alone, cobra would answer a
+// misspelt one with the help text and success.
+func family(cmd *cobra.Command, members ...*cobra.Command) *cobra.Command {
+	cmd.AddCommand(members...)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return fmt.Errorf("unknown command %q; see `%s --help`", args[0], cmd.CommandPath())
+		}
+		return cmd.Help()
+	}
+	return cmd
+}
+
+// A parsed is a flag whose text a function turns into its value.
+type parsed[T any] struct {
+	value *T
+	parse func(string) (T, error)
+	kind  string
+	text  string
+}
+
+func (p *parsed[T]) String() string { return p.text }
+func (p *parsed[T]) Type() string   { return p.kind }
+
+func (p *parsed[T]) Set(text string) (err error) {
+	p.text = text
+	*p.value, err = p.parse(text)
+	return err
+}
+
+// optional is a flag that stays nil unless it is given, so that the daemon
+// both chooses the default and judges a zero.
+func optional[T any](value **T, kind string, parse func(string) (T, error)) *parsed[*T] {
+	return &parsed[*T]{value: value, kind: kind, parse: func(text string) (*T, error) {
+		v, err := parse(text)
+		return &v, err
+	}}
+}
+
+func sizeFlag(value **int64) *parsed[*int64] { return optional(value, "SIZE", size.Parse) }
+
+func countFlag(value **int) *parsed[*int] {
+	return optional(value, "N", func(text string) (int, error) {
+		n, err := strconv.Atoi(text)
+		if err != nil {
+			return 0, errors.New("want a whole number")
+		}
+		return n, nil
+	})
+}
+
+// nameFlag refuses an empty value, which is what an unset shell variable
+// gives, and which the daemon would take for no flag at all.
+func nameFlag(value *string, kind string) *parsed[string] {
+	return &parsed[string]{value: value, kind: kind, parse: func(text string) (string, error) {
+		if text == "" {
+			return "", errors.New("it must not be empty")
+		}
+		return text, nil
+	}}
+}

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ramify-vmm/ramify/guest"
+	"github.com/ramify-vmm/ramify/guest/size"
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/client"
+)
+
+func (a *app) image() *cobra.Command {
+	return family(&cobra.Command{
+		Use:     "image",
+		Aliases: []string{"images"},
+		Short:   "Import, list and remove root file systems",
+		Example: `  ramify image import rootfs.tar.gz mine
+  ramify boot mine`,
+	}, a.imageImport(), a.imageLs(), a.imageRm())
+}
+
+func (a *app) imageImport() *cobra.Command {
+	return &cobra.Command{
+		Use:   "import FILE NAME",
+		Short: "Make an image from a tar archive, a folder or an ext4 file",
+		Long: `Make an image from a tar archive (plain, gzip, zstd or xz), a folder or an ext4
+file. FILE may be - for standard input. The image needs no init and no agent.`,
+		Example: `  ramify image import rootfs.tar.gz mine
+  docker export web | ramify image import - web`,
+		Args: arity(2, 2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.withSource(cmd.Context(), args[0], func(source io.Reader) error {
+				c, err := a.connect(cmd.Context())
+				if err != nil {
+					return err
+				}
+				defer c.Close()
+				image, err := c.ImportImage(cmd.Context(), args[1], source)
+				if err != nil {
+					return err
+				}
+				return a.show(image, func(w io.Writer) { fmt.Fprintln(w, image.Name) })
+			})
+		},
+	}
+}
+
+// withSource calls use with the bytes of a file, or with a folder as a tar archive.
+func (a *app) withSource(ctx context.Context, path string, use func(io.Reader) error) error {
+	if path == "-" {
+		return use(a.stdin)
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	if !info.IsDir() {
+		return use(&meter{r: f, notices: a.notices, progress: api.Progress{Text: "sending " + path, Total: info.Size()}})
+	}
+
+	r, w := io.Pipe()
+	var packer errgroup.Group
+	packer.Go(func() error { return w.CloseWithError(guest.TarFolder(ctx, w, path)) })
+	err = use(r)
+	// The packer's error has reached use through the pipe.
+	_ = r.Close()
+	_ = packer.Wait()
+	return err
+}
+
+// A meter shows how much of a file has been read, if its size is known.
+type meter struct {
+	r        io.Reader
+	notices  *notices
+	progress api.Progress
+}
+
+func (m *meter) Read(p []byte) (int, error) {
+	n, err := m.r.Read(p)
+	m.progress.Done += int64(n)
+	if n > 0 && m.progress.Total > 0 && m.notices.terminal {
+		m.notices.progress(m.progress)
+	}
+	return n, err
+}
+
+func (a *app) imageLs() *cobra.Command {
+	return &cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "List the images",
+		Long:    "List the images in the store. The built-in ones, busybox and python, enter it on first use.",
+		Example: "  ramify image ls",
+		Args:    arity(0, 0),
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, _ []string) error {
+			images, err := c.Images(ctx)
+			if err != nil {
+				return err
+			}
+			return a.show(images, func(w io.Writer) {
+				row(w, "NAME", "SIZE", "AGE", "SOURCE")
+				for _, image := range images {
+					source := "imported"
+					if image.BuiltIn {
+						source = "built in"
+					}
+					row(w, image.Name, size.Format(image.SizeBytes), age(image.CreatedAtUnix), source)
+				}
+			})
+		}),
+	}
+}
+
+func (a *app) imageRm() *cobra.Command {
+	return &cobra.Command{
+		Use:     "rm NAME...",
+		Short:   "Remove images",
+		Long:    "Remove images and their templates. VMs and snapshots that use one go on working.",
+		Example: "  ramify image rm mine",
+		Args:    arity(1, many),
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
+			return a.removeAll(ctx, args, c.RemoveImage)
+		}),
+	}
+}

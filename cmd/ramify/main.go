@@ -1,0 +1,148 @@
+// Command ramify boots, branches and runs commands in VMs. It is a client of
+// the daemon's socket, and with "serve" the daemon itself.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ramify-vmm/ramify/vmm/client"
+	"github.com/ramify-vmm/ramify/vmm/daemon"
+)
+
+const (
+	codeFailure     = 1
+	codeExecFailure = 125 // as timeout(1) and env(1): the lower codes are the command's
+	codeInterrupted = 130
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+
+	if daemon.Spawned() {
+		if err := daemon.ServeSpawned(ctx); err != nil {
+			fmt.Fprintln(os.Stderr, "ramify:", err)
+			os.Exit(codeFailure)
+		}
+		return
+	}
+	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+// An exitCode ends the program with that code and no further message.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
+
+// run carries out one command line and returns the exit code.
+func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := &app{stdin: stdin, stdout: stdout, notices: newNotices(stderr)}
+	root := a.root()
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	cmd, err := root.ExecuteContextC(ctx)
+	a.notices.endBar()
+	if err == nil {
+		return 0
+	}
+	if code, ok := errors.AsType[exitCode](err); ok {
+		return int(code)
+	}
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		return codeInterrupted
+	}
+	a.notices.printf("%v", err)
+	if cmd.Annotations[passesExitCode] != "" {
+		return codeExecFailure
+	}
+	return codeFailure
+}
+
+// An app is what all commands share.
+type app struct {
+	stdin   io.Reader
+	stdout  io.Writer
+	notices *notices
+
+	json         bool
+	snapshotRoot string
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "ramify",
+		Short: "Branch a running Linux VM",
+		Long: `ramify boots Linux VMs and branches them while they run: each child starts from
+the exact memory, disk and CPU state of its source.
+
+State lives in RAMIFY_HOME. The first command that needs the daemon starts it.
+A VM is addressed by its name, its id or a unique prefix of its id.`,
+		Example: `  ramify boot --name a
+  ramify exec a -- sh -c 'echo hello >/greeting'
+  ramify branch a -n 3`,
+		Version:       daemon.Version(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON")
+	root.PersistentFlags().StringVar(&a.snapshotRoot, "snapshot-root", "", "keep the store in `DIR`; the home remembers it (RAMIFY_SNAPSHOT_ROOT)")
+	root.SetFlagErrorFunc(usageError)
+
+	section := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, c := range commands {
+			c.GroupID = title
+			root.AddCommand(c)
+		}
+	}
+	section("VMs", a.boot(), a.exec(), a.run(), a.ls(), a.logs(), a.rm())
+	section("Branches and the store", a.branch(), a.suspend(), a.resume(), a.rollback(), a.snapshot(), a.image())
+	section("The daemon and its host", a.serve(), a.status(), a.shutdown(), a.doctor())
+	return root
+}
+
+// config is the daemon's settings, from the environment and the global flags.
+func (a *app) config() (daemon.Config, error) {
+	cfg, err := daemon.ConfigFromEnv()
+	if a.snapshotRoot != "" {
+		cfg.SnapshotRoot = a.snapshotRoot
+	}
+	cfg.Notify = a.notices.say
+	return cfg, err
+}
+
+// connect returns a client of the daemon, which it starts if need be.
+func (a *app) connect(ctx context.Context) (*client.Client, error) {
+	cfg, err := a.config()
+	if err != nil {
+		return nil, err
+	}
+	c, err := daemon.Connect(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	c.Progress = a.notices.progress
+	return c, nil
+}
+
+// withDaemon adapts a command that needs the daemon.
+func (a *app) withDaemon(do func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		c, err := a.connect(cmd.Context())
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		return do(cmd.Context(), c, args)
+	}
+}

@@ -1,0 +1,176 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/coder/websocket"
+	"github.com/spf13/cobra"
+
+	"github.com/ramify-vmm/ramify/vmm/daemon"
+)
+
+func TestMain(m *testing.M) {
+	// A command that starts a daemon by mistake must not run the tests again.
+	if !daemon.Spawned() {
+		m.Run()
+	}
+}
+
+// fakeDaemon answers each request with the JSON under its method and path, and
+// runs every command as one that prints its own request and exits with 3. It
+// reports the bodies that it was sent.
+func fakeDaemon(t *testing.T, answers map[string]string) (bodies <-chan string) {
+	t.Helper()
+	t.Chdir(t.TempDir())
+	for name, value := range map[string]string{"RAMIFY_HOME": ".", "RAMIFY_HOST": "", "RAMIFY_SNAPSHOT_ROOT": ""} {
+		t.Setenv(name, value)
+	}
+	l, err := net.Listen("unix", daemon.Socket("."))
+	if err != nil {
+		t.Fatal(err)
+	}
+	sent := make(chan string, 10)
+	web := &httptest.Server{Listener: l, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/exec") {
+			echoRequest(t, w, r)
+			return
+		}
+		body, _ := io.ReadAll(r.Body)
+		sent <- string(body)
+		answer, ok := answers[r.Method+" "+r.URL.Path]
+		if !ok {
+			w.WriteHeader(http.StatusNotFound)
+			answer = `{"error":"no such thing"}`
+		}
+		fmt.Fprint(w, answer)
+	})}}
+	web.Start()
+	t.Cleanup(web.Close)
+	return sent
+}
+
+func echoRequest(t *testing.T, w http.ResponseWriter, r *http.Request) {
+	conn, err := websocket.Accept(w, r, nil)
+	if err != nil {
+		t.Error(err)
+		return
+	}
+	defer func() { _ = conn.CloseNow() }()
+	// A failure here shows in what the command prints.
+	_, request, _ := conn.Read(r.Context())
+	_ = conn.Write(r.Context(), websocket.MessageBinary, append([]byte{1}, request...))
+	_ = conn.Write(r.Context(), websocket.MessageText, []byte(`{"exit_code":3}`))
+}
+
+func ramify(t *testing.T, line string) (code int, stdout, stderr string) {
+	t.Helper()
+	var out, errs strings.Builder
+	code = run(t.Context(), strings.Fields(line), strings.NewReader(""), &out, &errs)
+	return code, out.String(), errs.String()
+}
+
+func TestEveryCommandHasAnExample(t *testing.T) {
+	var visit func(*cobra.Command)
+	visit = func(cmd *cobra.Command) {
+		if !strings.Contains(cmd.Example, cmd.CommandPath()) {
+			t.Errorf("%s has no example of itself", cmd.CommandPath())
+		}
+		for _, sub := range cmd.Commands() {
+			visit(sub)
+		}
+	}
+	visit(new(app).root())
+}
+
+func TestIDsAloneGoToStandardOutput(t *testing.T) {
+	bodies := fakeDaemon(t, map[string]string{"POST /v1/sandboxes/a/branch": `{"source_name":"a","pause_us":900,"children":["1","2"],
+		"sandboxes":[{"id":"1","name":"1","ready_us":2500},{"id":"2","name":"2"}]}`})
+	code, stdout, stderr := ramify(t, "branch a -n 2 --tag t1")
+	if code != 0 || stdout != "1\n2\n" || !strings.Contains(stderr, "paused for 900 µs") || !strings.Contains(stderr, "1 answered after 2.5 ms") {
+		t.Errorf("got %d, %q, %q", code, stdout, stderr)
+	}
+	if got, want := <-bodies, `{"n":2,"tag":"t1","mode":"live"}`; got != want {
+		t.Errorf("sent %s, want %s", got, want)
+	}
+
+	_, stdout, stderr = ramify(t, "branch a --json")
+	var result struct{ Children []string }
+	if err := json.Unmarshal([]byte(stdout), &result); err != nil || !slices.Equal(result.Children, []string{"1", "2"}) || stderr != "" {
+		t.Errorf("got %q, %q, %v", stdout, stderr, err)
+	}
+}
+
+func TestBootSendsOnlyWhatWasGiven(t *testing.T) {
+	bodies := fakeDaemon(t, map[string]string{"POST /v1/sandboxes": `[{"id":"1"}]`})
+	for line, want := range map[string]string{
+		"boot":                             `{}`,
+		"boot python --mem 1.5GB --cpus 0": `{"image":"python","memory_bytes":1610612736,"cpus":0}`,
+	} {
+		if code, _, stderr := ramify(t, line); code != 0 {
+			t.Fatalf("%s: %s", line, stderr)
+		}
+		if got := <-bodies; got != want {
+			t.Errorf("%s sent %s, want %s", line, got, want)
+		}
+	}
+}
+
+func TestFlagsAreOursUntilTheCommandBegins(t *testing.T) {
+	fakeDaemon(t, map[string]string{"POST /v1/sandboxes": `[{"id":"1"}]`})
+	t.Setenv("MINE", "a,b")
+	for line, want := range map[string]string{
+		"exec a -- ls -w":                        `{"args":["ls","-w"]}`,
+		"exec a ls -w -- x":                      `{"args":["ls","-w","--","x"]}`,
+		"exec -e K=V a -e MINE --timeout 2 -- x": `{"args":["x"],"env":["K=V","MINE=a,b"],"timeout_secs":2}`,
+		"run python --mem 1G -w /src -- x":       `{"args":["x"],"dir":"/src","remove":true}`,
+		"run --workload idle -- verify":          `{"args":["verify"],"remove":true}`,
+	} {
+		if code, stdout, stderr := ramify(t, line); code != 3 || stdout != want {
+			t.Errorf("%s: got %d, %s, %q; want %s", line, code, stdout, stderr, want)
+		}
+	}
+}
+
+func TestBadCommandLinesGetOneMessage(t *testing.T) {
+	fakeDaemon(t, nil)
+	for line, want := range map[string]struct {
+		code int
+		says string
+	}{
+		"boot --mem 0":          {1, "--mem"},
+		"boot --cpus two":       {1, "whole number"},
+		"boot --name=":          {1, "empty"},
+		"boot --kernel missing": {1, "no such file"},
+		"boot a b":              {1, `unexpected argument "b"`},
+		"branch":                {1, "usage: ramify branch VM"},
+		"branch a -n 0":         {1, "make nothing"},
+		"snapshot lss":          {1, "unknown command"},
+		"image import nope x":   {1, "no such file"},
+		"rm a":                  {1, "no such thing"},
+		"exec a":                {125, "command to run is missing"},
+		"exec -- ls":            {125, "VM is missing"},
+		"exec --timeout 0 a ls": {125, "more than zero"},
+		"exec -e UNSET a ls":    {125, "KEY=VALUE"},
+		"run nope -- ls":        {125, "no such thing"},
+	} {
+		code, stdout, stderr := ramify(t, line)
+		if code != want.code || stdout != "" || strings.Count(stderr, "ramify: ") != 1 || !strings.Contains(stderr, want.says) {
+			t.Errorf("%s: got %d, %q, %q; want %+v", line, code, stdout, stderr, want)
+		}
+	}
+}
+
+func TestRmGoesOnAfterAFailure(t *testing.T) {
+	fakeDaemon(t, map[string]string{"DELETE /v1/sandboxes/b": `{}`})
+	if code, stdout, _ := ramify(t, "rm --json a b"); code != 1 || stdout != `{"removed":["b"]}`+"\n" {
+		t.Errorf("got %d, %q", code, stdout)
+	}
+}

@@ -1,0 +1,208 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ramify-vmm/ramify/guest/size"
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/client"
+)
+
+func (a *app) snapshot() *cobra.Command {
+	return family(&cobra.Command{
+		Use:     "snapshot",
+		Aliases: []string{"snapshots"},
+		Short:   "Make, inspect and remove snapshots",
+		Example: `  ramify snapshot create a t1
+  ramify snapshot ls`,
+	}, a.snapshotCreate(), a.snapshotLs(), a.snapshotInfo(), a.snapshotRm(), a.snapshotVerify(), a.snapshotDiff(), a.snapshotCompact())
+}
+
+func (a *app) snapshotCreate() *cobra.Command {
+	var req api.BranchRequest
+	cmd := &cobra.Command{
+		Use:     "create VM TAG",
+		Short:   "Store a snapshot of a running VM",
+		Example: "  ramify snapshot create a t1",
+		Args:    arity(2, 2),
+		PreRunE: func(cmd *cobra.Command, args []string) error {
+			if req.Tag = args[1]; req.Tag == "" {
+				return usageError(cmd, errors.New("the tag is empty"))
+			}
+			return nil
+		},
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
+			b, err := c.Branch(ctx, args[0], req)
+			if err != nil {
+				return err
+			}
+			return a.showStored(b)
+		}),
+	}
+	addCaptureFlags(cmd, &req)
+	return cmd
+}
+
+func condition(s api.Snapshot) string {
+	switch {
+	case s.Status != api.SnapshotReady:
+		return s.Status + ": " + s.Warning
+	case s.Suspended:
+		return "suspended"
+	}
+	return s.Status
+}
+
+func (a *app) snapshotLs() *cobra.Command {
+	return &cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "List the snapshots",
+		Long:    "List the snapshots. STORED is all that one reaches, and OWN what no other tag reaches.",
+		Example: "  ramify snapshot ls",
+		Args:    arity(0, 0),
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, _ []string) error {
+			all, err := c.Snapshots(ctx)
+			if err != nil {
+				return err
+			}
+			return a.show(all, func(w io.Writer) {
+				row(w, "TAG", "SOURCE", "GUEST", "MEMORY", "STORED", "OWN", "AGE", "STATUS")
+				for _, s := range all {
+					row(w, s.Tag, s.SourceName, guestOf(s.Image, s.Workload), size.Format(s.MemoryBytes),
+						size.Format(s.StoredBytes), size.Format(s.OwnBytes), age(s.CreatedAtUnix), condition(s))
+				}
+			})
+		}),
+	}
+}
+
+func (a *app) snapshotInfo() *cobra.Command {
+	return &cobra.Command{
+		Use:     "info TAG",
+		Short:   "Describe a snapshot",
+		Example: "  ramify snapshot info t1",
+		Args:    arity(1, 1),
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
+			s, err := c.Snapshot(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			return a.show(s, func(w io.Writer) {
+				row(w, "tag", s.Tag)
+				row(w, "id", s.SnapshotID)
+				row(w, "status", condition(s.Snapshot))
+				row(w, "created", time.Unix(s.CreatedAtUnix, 0).Format(time.RFC3339))
+				row(w, "source", s.SourceName)
+				row(w, "guest", guestOf(s.Image, s.Workload))
+				row(w, "memory", size.Format(s.MemoryBytes))
+				row(w, "disk", size.Format(s.DiskBytes))
+				row(w, "cpus", s.CPUs)
+				row(w, "dirty pages", s.DirtyPages)
+				row(w, "dirty blocks", s.DirtyBlocks)
+				row(w, "layers", s.Layers)
+				row(w, "stored", size.Format(s.StoredBytes))
+				row(w, "own", size.Format(s.OwnBytes))
+				row(w, "ancestors", strings.Join(s.Ancestors, " "))
+				row(w, "dependents", strings.Join(s.Dependents, " "))
+			})
+		}),
+	}
+}
+
+func (a *app) snapshotRm() *cobra.Command {
+	return &cobra.Command{
+		Use:     "rm TAG...",
+		Short:   "Remove tags, and free the space that nothing else reaches",
+		Long:    "Remove tags, and free the space that nothing else reaches. No other tag and no VM is harmed.",
+		Example: "  ramify snapshot rm t1 t2",
+		Args:    arity(1, many),
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
+			return a.removeAll(ctx, args, c.RemoveSnapshot)
+		}),
+	}
+}
+
+func (a *app) snapshotVerify() *cobra.Command {
+	return &cobra.Command{
+		Use:   "verify [TAG...]",
+		Short: "Check every checksum of some snapshots, or of all",
+		Long:  "Check every checksum of some snapshots, or of all. Exit with 1 if anything is damaged.",
+		Example: `  ramify snapshot verify
+  ramify snapshot verify t1`,
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
+			v, err := c.Verify(ctx, args...)
+			if err != nil {
+				return err
+			}
+			err = a.show(v, func(w io.Writer) {
+				for _, d := range v.Damage {
+					fmt.Fprintln(w, d.Message)
+				}
+				if v.OK {
+					fmt.Fprintln(w, "no damage found")
+				}
+			})
+			if err == nil && !v.OK {
+				return errors.New("the store is damaged; remove the harmed tags with `ramify snapshot rm`")
+			}
+			return err
+		}),
+	}
+}
+
+func (a *app) snapshotDiff() *cobra.Command {
+	return &cobra.Command{
+		Use:     "diff TAG TAG",
+		Short:   "List the ranges of memory and disk that differ between two snapshots",
+		Example: "  ramify snapshot diff t1 t2",
+		Args:    arity(2, 2),
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
+			d, err := c.Diff(ctx, args[0], args[1])
+			if err != nil {
+				return err
+			}
+			return a.show(d, func(w io.Writer) {
+				a.notices.printf("%s of memory and %s of disk differ", size.Format(d.MemoryBytes), size.Format(d.DiskBytes))
+				row(w, "SPACE", "OFFSET", "LENGTH")
+				list := func(space string, ranges []api.Range) {
+					for _, r := range ranges {
+						row(w, space, fmt.Sprintf("%#x", r.Offset), size.Format(r.Length))
+					}
+				}
+				list("memory", d.Memory)
+				list("disk", d.Disk)
+			})
+		}),
+	}
+}
+
+func (a *app) snapshotCompact() *cobra.Command {
+	return &cobra.Command{
+		Use:   "compact TAG [NEW]",
+		Short: "Merge a snapshot's layers",
+		Long: `Merge a snapshot's layers, in place or as a copy under the tag NEW. The result
+holds no page that was overwritten, and shares no layer with older tags.`,
+		Example: `  ramify snapshot compact t9
+  ramify snapshot compact t9 flat`,
+		Args: arity(1, 2),
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
+			var to string
+			if len(args) == 2 {
+				to = args[1]
+			}
+			s, err := c.Compact(ctx, args[0], to)
+			if err != nil {
+				return err
+			}
+			return a.show(s, func(w io.Writer) { fmt.Fprintln(w, s.Tag) })
+		}),
+	}
+}

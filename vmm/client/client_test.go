@@ -1,0 +1,110 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/internal/unixsock"
+)
+
+// fakeDaemon serves h at a path too long for a socket address.
+func fakeDaemon(t *testing.T, h http.HandlerFunc) *Client {
+	t.Helper()
+	home := filepath.Join(t.TempDir(), strings.Repeat("long", 40))
+	if err := os.Mkdir(home, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	dir, err := os.Open(home)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = dir.Close() })
+	l, err := net.Listen("unix", unixsock.Path(dir, "s"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	server := &httptest.Server{Listener: l, Config: &http.Server{Handler: h}}
+	server.Start()
+	t.Cleanup(server.Close)
+	c := New(filepath.Join(home, "s"))
+	t.Cleanup(c.Close)
+	return c
+}
+
+func events(lines string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", api.EventStream)
+		fmt.Fprint(w, lines)
+	}
+}
+
+func TestProgressComesBeforeTheResult(t *testing.T) {
+	c := fakeDaemon(t, events(`{"progress":{"text":"one"}} {"progress":{"text":"two"}} {"status":201,"body":[{"id":"7"}]}`))
+	var told []string
+	c.Progress = func(p api.Progress) { told = append(told, p.Text) }
+	made, err := c.Create(t.Context(), api.CreateRequest{}, nil)
+	if err != nil || len(made) != 1 || made[0].ID != "7" || !slices.Equal(told, []string{"one", "two"}) {
+		t.Fatalf("got %+v, %v after %q", made, err, told)
+	}
+}
+
+func TestARefusalAfterProgressKeepsItsStatus(t *testing.T) {
+	c := fakeDaemon(t, events(`{"progress":{"text":"one"}} {"status":409,"body":{"error":"taken"}}`))
+	_, err := c.Create(t.Context(), api.CreateRequest{}, nil)
+	if e, ok := errors.AsType[*api.Error](err); !ok || *e != (api.Error{Status: 409, Message: "taken"}) {
+		t.Fatalf("got %#v", err)
+	}
+}
+
+func TestAStreamThatBreaksOffIsNoSuccess(t *testing.T) {
+	c := fakeDaemon(t, events(`{"progress":{"text":"one"}}`))
+	if _, err := c.Create(t.Context(), api.CreateRequest{}, nil); err == nil || !strings.Contains(err.Error(), "no answer") {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestNamesCannotChangeTheRoute(t *testing.T) {
+	paths := make(chan string, 10)
+	c := fakeDaemon(t, func(w http.ResponseWriter, r *http.Request) {
+		paths <- r.RequestURI
+		w.WriteHeader(http.StatusNoContent)
+	})
+	for _, name := range []string{"", ".", "..", "/"} {
+		if err := c.Remove(t.Context(), name); err == nil {
+			t.Errorf("%q was sent", name)
+		}
+	}
+	if err := c.Remove(t.Context(), "../images/x?y"); err != nil {
+		t.Fatal(err)
+	}
+	if got, want := <-paths, "/v1/sandboxes/..%2Fimages%2Fx%3Fy"; got != want {
+		t.Errorf("asked for %s, want %s", got, want)
+	}
+}
+
+func TestAFileThatCannotBeReadIsBlamed(t *testing.T) {
+	c := fakeDaemon(t, func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) })
+	failure := errors.New("bad sector")
+	_, err := c.ImportImage(t.Context(), "x", io.MultiReader(strings.NewReader("start"), iotest.ErrReader(failure)))
+	if err == nil || err.Error() != failure.Error() {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestArgumentsAreNeverAlteredOnTheWay(t *testing.T) {
+	c := fakeDaemon(t, func(http.ResponseWriter, *http.Request) { t.Error("the command was sent") })
+	if _, err := c.Exec(t.Context(), "a", Command{Args: []string{"rm", "caf\xe9"}}); err == nil || !strings.Contains(err.Error(), "UTF-8") {
+		t.Fatalf("got %v", err)
+	}
+}

@@ -1,0 +1,191 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+)
+
+func TestMain(m *testing.M) {
+	if !Spawned() {
+		m.Run()
+	} else if err := ServeSpawned(context.Background()); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantError(t *testing.T, err error, says string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), says) {
+		t.Errorf("got %v, want an error that says %q", err, says)
+	}
+}
+
+// newHome is a home that does not exist yet, at a path too long for a socket
+// address. Its daemon starts no VM, so a stand-in for the worker will do.
+func newHome(t *testing.T) Config {
+	t.Helper()
+	bin := t.TempDir()
+	must(t, os.WriteFile(filepath.Join(bin, workerProgram), nil, 0o700))
+	t.Setenv("PATH", bin)
+	cfg := Config{Home: filepath.Join(t.TempDir(), strings.Repeat("long", 30)), Host: "kvm"}
+	t.Cleanup(func() {
+		if _, err := Shutdown(context.Background(), cfg, api.ShutdownRequest{}); err != nil && !errors.Is(err, ErrNotRunning) {
+			t.Error(err)
+		}
+	})
+	return cfg
+}
+
+// connect returns the status of the daemon that Connect finds or starts.
+func connect(ctx context.Context, cfg Config) (api.Status, error) {
+	c, err := Connect(ctx, cfg)
+	if err != nil {
+		return api.Status{}, err
+	}
+	defer c.Close()
+	return c.Status(ctx)
+}
+
+func TestFirstCommandsShareOneDaemon(t *testing.T) {
+	cfg := newHome(t)
+	var statuses [4]api.Status
+	var errs [4]error
+	var commands sync.WaitGroup
+	for i := range statuses {
+		commands.Go(func() { statuses[i], errs[i] = connect(t.Context(), cfg) })
+	}
+	commands.Wait()
+	must(t, errors.Join(errs[:]...))
+	for _, s := range statuses {
+		if s.PID != statuses[0].PID || s.PID == os.Getpid() {
+			t.Errorf("the daemons are %d and %d", s.PID, statuses[0].PID)
+		}
+	}
+	if info, err := os.Stat(Socket(cfg.Home)); err != nil || info.Mode().Perm() != 0o600 {
+		t.Errorf("the socket is %v, %v", info, err)
+	}
+	wantError(t, Serve(t.Context(), cfg), "already serves")
+
+	_, err := Shutdown(t.Context(), cfg, api.ShutdownRequest{})
+	must(t, err)
+	home, err := claimHome(t.Context(), cfg.Home, func(string) { t.Error("the home was not yet free") })
+	must(t, err)
+	must(t, home.release())
+}
+
+func TestAKilledDaemonIsReplaced(t *testing.T) {
+	cfg := newHome(t)
+	first, err := connect(t.Context(), cfg)
+	must(t, err)
+	fd, err := unix.PidfdOpen(first.PID, unix.PIDFD_NONBLOCK)
+	must(t, err)
+	process := os.NewFile(uintptr(fd), "daemon")
+	defer process.Close()
+	must(t, unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0))
+	must(t, awaitExit(t.Context(), process))
+
+	if _, err := Status(t.Context(), cfg); !errors.Is(err, ErrNotRunning) {
+		t.Errorf("with a stale socket, Status gave %v", err)
+	}
+	if second, err := connect(t.Context(), cfg); err != nil || second.PID == first.PID {
+		t.Errorf("got %+v, %v", second, err)
+	}
+}
+
+func TestAHomeKeepsItsHostAndItsStore(t *testing.T) {
+	cfg := newHome(t)
+	root := t.TempDir()
+	_, err := connect(t.Context(), Config{Home: cfg.Home, Host: "kvm", SnapshotRoot: root})
+	must(t, err)
+	other := Config{Home: cfg.Home, Host: "emulated"}
+	_, err = connect(t.Context(), other)
+	wantError(t, err, "belongs to the kvm host")
+	_, err = connect(t.Context(), Config{Home: cfg.Home, SnapshotRoot: t.TempDir()})
+	wantError(t, err, "keeps its store at "+root)
+
+	_, err = Shutdown(t.Context(), cfg, api.ShutdownRequest{})
+	must(t, err)
+	_, err = connect(t.Context(), other)
+	wantError(t, err, "belongs to the kvm host")
+	if s, err := connect(t.Context(), Config{Home: cfg.Home}); err != nil || s.Host != "kvm" || s.SnapshotRoot != root {
+		t.Errorf("got %+v, %v", s, err)
+	}
+}
+
+func TestOnlyAStartThatSucceedsMakesAHome(t *testing.T) {
+	cfg := newHome(t)
+	if _, err := Status(t.Context(), cfg); !errors.Is(err, ErrNotRunning) {
+		t.Errorf("Status gave %v", err)
+	}
+	if _, err := Shutdown(t.Context(), cfg, api.ShutdownRequest{}); !errors.Is(err, ErrNotRunning) {
+		t.Errorf("Shutdown gave %v", err)
+	}
+	_, err := Connect(t.Context(), Config{Home: cfg.Home, Host: "xen"})
+	wantError(t, err, "auto, kvm or emulated")
+	_, err = Connect(t.Context(), Config{Home: cfg.Home, Host: "emulated"}) // PATH has no QEMU
+	wantError(t, err, "qemu")
+	if _, err := os.Stat(cfg.Home); err == nil {
+		t.Error("the home was made")
+	}
+}
+
+func TestTheDoorIsHeldFromTheLastAnswerToTheRelease(t *testing.T) {
+	home := t.TempDir()
+	first, err := claimHome(t.Context(), home, nil)
+	must(t, err)
+	l, err := first.listen(t.Context())
+	must(t, err)
+	if _, err := knock(t.Context(), home); !errors.Is(err, ErrNotRunning) {
+		t.Errorf("a daemon that is not ready gave %v", err)
+	}
+	must(t, errors.Join(first.publish(), l.Close()))
+
+	second, err := claimHome(t.Context(), home, func(string) { must(t, first.release()) })
+	must(t, err)
+	must(t, second.release())
+}
+
+func TestParseDuration(t *testing.T) {
+	for text, want := range map[string]time.Duration{
+		"30": 30 * time.Second, " 1.5 ": 1500 * time.Millisecond, "1h30m": 90 * time.Minute, "250ms": 250 * time.Millisecond,
+		"": 0, "0": 0, "-1s": 0, "soon": 0, "NaN": 0, "1e99": 0,
+	} {
+		if got, err := ParseDuration(text); got != want || (err != nil) != (want == 0) {
+			t.Errorf("%q is %v, %v; want %v", text, got, err, want)
+		}
+	}
+}
+
+func TestTheLogIsBounded(t *testing.T) {
+	path := filepath.Join(t.TempDir(), logName)
+	must(t, errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, maxLog)))
+	log, err := openLog(path, nil)
+	must(t, err)
+	fmt.Fprint(log, "next")
+	must(t, log.Close())
+	if got, err := os.ReadFile(path); string(got) != "next" {
+		t.Errorf("the log has %d bytes, %v", len(got), err)
+	}
+	if _, err := os.Stat(path + ".old"); err != nil {
+		t.Error(err)
+	}
+}

@@ -1,0 +1,69 @@
+package daemon
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ramify-vmm/ramify/vmm/client"
+	"github.com/ramify-vmm/ramify/vmm/internal/emulated"
+	"github.com/ramify-vmm/ramify/vmm/internal/outside"
+)
+
+// apiListener names the socket's listener on both sides of the relay.
+const apiListener = "api"
+
+// relay runs the daemon on the emulated host, and calls publish once that
+// answers at socket.
+func relay(ctx context.Context, s settings, l net.Listener, socket string, log io.Writer, notify func(string), publish func() error) error {
+	encoded, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	up := make(chan struct{})
+	probing, stopProbing := context.WithCancel(ctx)
+	defer stopProbing()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		defer stopProbing()
+		return emulated.Relay(ctx, emulated.Options{
+			Dir: s.Status.SnapshotRoot, Listeners: map[string]net.Listener{apiListener: l}, Host: outside.Local(nil),
+			Settings: encoded, Log: log, Progress: notify, Ready: func() { close(up) },
+		})
+	})
+	var probeErr error
+	group.Go(func() error {
+		select {
+		case <-up:
+		case <-probing.Done():
+			return nil
+		}
+		c := client.New(socket)
+		defer c.Close()
+		// If the daemon inside fails to start, the relay is about to say why.
+		if probeErr = c.Health(probing); probeErr != nil {
+			return nil
+		}
+		return publish()
+	})
+	if err := group.Wait(); err != nil || errors.Is(probeErr, context.Canceled) {
+		return err
+	}
+	return probeErr
+}
+
+func serveInside(ctx context.Context, in emulated.Inside) error {
+	var s settings
+	if err := json.Unmarshal(in.Settings, &s); err != nil {
+		return err
+	}
+	return s.run(ctx, place{
+		dir: in.Dir, store: filepath.Join(in.Dir, storeName), host: in.Host, listener: in.Listeners[apiListener], log: in.Log,
+		ready: func() error { return nil }, mortal: true,
+	})
+}

@@ -1,0 +1,81 @@
+package daemon
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/ramify-vmm/ramify/vmm/doctor"
+)
+
+// The files of a home, beside the sandbox manager's.
+const (
+	socketName = "ramify.sock"
+	lockName   = "daemon.lock"
+	logName    = "daemon.log"
+	noteName   = "home.json"
+	storeName  = "store"
+)
+
+const noteVersion = 1
+
+// A note is what a home remembers of its daemons. It is empty for a new home.
+type note struct {
+	Version int    `json:"version"`
+	Host    string `json:"host"`
+	// SnapshotRoot is empty while the store is in the home, which may then be moved.
+	SnapshotRoot string `json:"snapshot_root,omitempty"`
+}
+
+func (n note) storeDir(home string) string {
+	return cmp.Or(n.SnapshotRoot, filepath.Join(home, storeName))
+}
+
+func readNote(home string) (n note, err error) {
+	path := filepath.Join(home, noteName)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return n, nil
+	} else if err != nil {
+		return n, fmt.Errorf("read the home: %w", err)
+	}
+	err = json.Unmarshal(data, &n)
+	switch {
+	case n.Version > noteVersion:
+		return n, fmt.Errorf("the home %s was made by a newer ramify; use that one, or another RAMIFY_HOME", home)
+	case err != nil || n.Host != doctor.KVM && n.Host != doctor.Emulated:
+		return n, fmt.Errorf("%s is damaged; remove it, and set RAMIFY_HOST to the kind of host that the home was made for", path)
+	}
+	return n, nil
+}
+
+func writeNote(home string, n note) error {
+	n.Version = noteVersion
+	path := filepath.Join(home, noteName)
+	f, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(json.NewEncoder(f).Encode(n), f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	return os.Rename(f.Name(), path)
+}
+
+// checkHost refuses the kind of host that the home does not belong to.
+func (n note) checkHost(cfg Config) error {
+	if n.Host != "" && cfg.Host != doctor.Auto && cfg.Host != n.Host {
+		return fmt.Errorf("the home %s belongs to the %s host, whose VMs and store the %s host cannot use; unset RAMIFY_HOST, or choose another RAMIFY_HOME",
+			cfg.Home, n.Host, cfg.Host)
+	}
+	return nil
+}
+
+// movesStore says whether cfg asks for another store than the home has.
+func (n note) movesStore(cfg Config) bool {
+	return cfg.SnapshotRoot != "" && cfg.SnapshotRoot != n.storeDir(cfg.Home)
+}

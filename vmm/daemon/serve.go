@@ -1,0 +1,177 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/ramify-vmm/ramify/guest"
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/doctor"
+	"github.com/ramify-vmm/ramify/vmm/internal/outside"
+	"github.com/ramify-vmm/ramify/vmm/internal/sandbox"
+	"github.com/ramify-vmm/ramify/vmm/internal/server"
+)
+
+const workerProgram = "ramify-worker"
+
+var defaultBootTimeout = map[string]time.Duration{doctor.KVM: time.Minute, doctor.Emulated: 5 * time.Minute}
+
+// Serve runs the daemon until a client shuts it down or ctx ends. In that case
+// its VMs run on for the next daemon, except on the emulated host, which they
+// cannot outlive: there they are suspended.
+//
+// A program that calls Serve or [Connect] must begin with [Spawned].
+func Serve(ctx context.Context, cfg Config) error { return serve(ctx, cfg, func() {}) }
+
+func serve(ctx context.Context, cfg Config, ready func()) (err error) {
+	if cfg, err = cfg.resolved(); err != nil {
+		return err
+	}
+	// Once before anything is made, so that a refusal changes nothing, and once
+	// more when no other daemon can change the home.
+	if _, err := settle(ctx, cfg); err != nil {
+		return err
+	}
+	home, err := claimHome(ctx, cfg.Home, cfg.Notify)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, home.release()) }()
+	s, err := settle(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	if s.Status.Host == doctor.Emulated && cfg.Host == doctor.Auto {
+		cfg.Notify("using the emulated host, which is slower: " + s.Status.HostReason)
+	}
+
+	logs, err := openLog(filepath.Join(cfg.Home, logName), cfg.Log)
+	if err != nil {
+		return err
+	}
+	defer logs.Close()
+	log := newLogger(logs, cfg.LogJSON)
+	defer func() { log.Info("the daemon has ended", "error", err) }()
+	l, err := home.listen(ctx)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	publish := func() error {
+		if err := errors.Join(writeNote(cfg.Home, s.Note), ctx.Err()); err != nil {
+			return err
+		}
+		if err := home.publish(); err != nil {
+			return err
+		}
+		log.Info("the daemon is ready", "pid", os.Getpid(), "host", s.Status.Host, "socket", filepath.Join(cfg.Home, socketName))
+		ready()
+		return nil
+	}
+
+	if s.Status.Host == doctor.Emulated {
+		return relay(ctx, s, l, home.path(draftSocket), logs, cfg.Notify, publish)
+	}
+	return s.run(ctx, place{
+		dir: cfg.Home, store: s.Status.SnapshotRoot, host: outside.Local(nil), listener: l, log: logs, ready: publish,
+	})
+}
+
+// settings is a Config with every choice made. It travels into the emulated host.
+type settings struct {
+	Note           note
+	Status         api.Status
+	NoLinux        string
+	BootTimeout    time.Duration
+	UnstoredBudget int64
+	LogJSON        bool
+}
+
+// settle holds a Config against the home and the machine. It changes nothing.
+func settle(ctx context.Context, cfg Config) (s settings, err error) {
+	n, err := readNote(cfg.Home)
+	if err != nil {
+		return s, err
+	}
+	if err := n.checkHost(cfg); err != nil {
+		return s, err
+	}
+	if n.movesStore(cfg) {
+		if running := sandbox.CountRunning(cfg.Home); running > 0 {
+			return s, fmt.Errorf("%d VMs still need the store at %s; shut them down before moving it", running, n.storeDir(cfg.Home))
+		}
+		n.SnapshotRoot = cfg.SnapshotRoot
+	}
+	if _, err := guest.Program(workerProgram); err != nil {
+		return s, err
+	}
+
+	kind, why, err := doctor.Choose(ctx, cmp.Or(n.Host, cfg.Host))
+	if n.Host != "" && cfg.Host == doctor.Auto {
+		why = "this home was made for it"
+		if err != nil {
+			err = fmt.Errorf("the home %s belongs to the %s host: %w", cfg.Home, n.Host, err)
+		}
+	}
+	if err != nil {
+		return s, err
+	}
+	n.Host = kind
+	s = settings{
+		Note: n, BootTimeout: cmp.Or(cfg.BootTimeout, defaultBootTimeout[kind]), UnstoredBudget: cfg.UnstoredBudget, LogJSON: cfg.LogJSON,
+		Status: api.Status{Version: Version(), PID: os.Getpid(), Home: cfg.Home, SnapshotRoot: n.storeDir(cfg.Home), Host: kind, HostReason: why},
+	}
+	if kind == doctor.KVM {
+		if err := doctor.RunsLinux(ctx); err != nil {
+			s.NoLinux = err.Error()
+		}
+	}
+	s.Status.RunsLinux = s.NoLinux == ""
+	return s, ctx.Err()
+}
+
+// A place is where the manager and its server run: this machine or the emulated host.
+type place struct {
+	dir, store string
+	host       outside.Host
+	listener   net.Listener
+	log        io.Writer
+	ready      func() error
+	// mortal says that VMs cannot outlive the daemon here.
+	mortal bool
+}
+
+func (s settings) run(ctx context.Context, p place) (err error) {
+	program, err := guest.Program(workerProgram)
+	if err != nil {
+		return err
+	}
+	log := newLogger(p.log, s.LogJSON)
+	m, err := sandbox.Open(ctx, sandbox.Config{
+		Dir: p.dir, StoreDir: p.store, StoreLabel: s.Status.SnapshotRoot, WorkerProgram: program, Host: p.host,
+		NoLinux: s.NoLinux, AnswerTimeout: s.BootTimeout, UnstoredBudget: s.UnstoredBudget, Log: log,
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, m.Close()) }()
+	if err := p.ready(); err != nil {
+		return err
+	}
+
+	err = server.Serve(ctx, server.Config{Manager: m, Status: s.Status, Log: log}, p.listener)
+	if p.mortal {
+		// Unavailable means that a client's shutdown has already done this.
+		if _, failure := m.Shutdown(context.WithoutCancel(ctx), api.ShutdownRequest{}, nil); !errors.Is(failure, sandbox.ErrUnavailable) {
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}

@@ -1,0 +1,200 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ramify-vmm/ramify/snapshot"
+	"github.com/ramify-vmm/ramify/vmm/api"
+)
+
+func (m *Manager) describeTag(tag snapshot.Tag) api.Snapshot {
+	n, info := noteOf(tag), tag.Info
+	s := api.Snapshot{
+		Tag: tag.Name, SnapshotID: info.ID, Dir: m.cfg.StoreLabel, CreatedAtUnix: max(0, tag.Created.Unix()),
+		Status: api.SnapshotReady, Bootable: true,
+		BranchedFrom: n.Source, SourceName: n.Name, Suspended: n.Suspended,
+		Image: n.Image, Workload: info.Workload, MemoryBytes: info.MemoryBytes, DiskBytes: info.DiskBytes, CPUs: info.CPUs,
+		DirtyPages: info.DirtyPages, DirtyBlocks: info.DirtyBlocks, Layers: info.Layers, StoredBytes: info.StoredBytes, OwnBytes: tag.OwnBytes,
+	}
+	if tag.Err != nil {
+		s.Status, s.Bootable, s.Warning = api.SnapshotFailed, false, tag.Err.Error()
+	}
+	return s
+}
+
+// Snapshots describes the tags.
+func (m *Manager) Snapshots() ([]api.Snapshot, error) {
+	tags, err := m.userTags()
+	all := make([]api.Snapshot, len(tags))
+	for i, tag := range tags {
+		all[i] = m.describeTag(tag)
+	}
+	return all, err
+}
+
+// Snapshot describes one tag and its lineage.
+func (m *Manager) Snapshot(name string) (api.SnapshotDetail, error) {
+	if err := checkName("tag", name); err != nil {
+		return api.SnapshotDetail{}, err
+	}
+	tags, err := m.userTags()
+	if err != nil {
+		return api.SnapshotDetail{}, err
+	}
+	i := slices.IndexFunc(tags, func(tag snapshot.Tag) bool { return tag.Name == name })
+	if i < 0 {
+		return api.SnapshotDetail{}, tagError(name, snapshot.ErrNotFound)
+	}
+	info := tags[i].Info
+	d := api.SnapshotDetail{
+		Snapshot:           m.describeTag(tags[i]),
+		MemoryLogicalBytes: info.MemoryBytes, MemoryPhysicalBytes: info.StoredBytes, VMStateBytes: info.StateBytes,
+		ParentContentHash: info.Parent,
+	}
+	d.Ancestors, d.Dependents = lineage(info, tags)
+	if d.ChainDepth = len(d.Ancestors); d.ChainDepth > 0 {
+		d.ParentTag = d.Ancestors[d.ChainDepth-1]
+	}
+	return d, nil
+}
+
+// lineage follows parents for as long as they have a tag.
+func lineage(of snapshot.Info, tags []snapshot.Tag) (ancestors, dependents []string) {
+	ancestors, dependents = []string{}, []string{}
+	byID := map[string]snapshot.Tag{}
+	for _, tag := range tags {
+		if tag.Info.ID == "" {
+			continue
+		}
+		byID[tag.Info.ID] = tag
+		if of.ID != "" && tag.Info.Parent == of.ID {
+			dependents = append(dependents, tag.Name)
+		}
+	}
+	for parent, ok := byID[of.Parent]; ok; parent, ok = byID[parent.Info.Parent] {
+		ancestors = append(ancestors, parent.Name)
+		delete(byID, parent.Info.ID) // forged files could form a circle
+	}
+	slices.Reverse(ancestors)
+	return ancestors, dependents
+}
+
+// RemoveSnapshot removes a tag, and frees what nothing else reaches.
+func (m *Manager) RemoveSnapshot(name string) error {
+	if err := checkName("tag", name); err != nil {
+		return err
+	}
+	if _, ok := m.tags.take(name); !ok {
+		return refuse(ErrConflict, "snapshot %q is being written; wait for that to end", name)
+	}
+	err := m.store.Remove(name)
+	m.tags.free(name)
+	if err != nil {
+		return tagError(name, err)
+	}
+	m.cfg.Log.Info("removed a snapshot", "tag", name)
+	return m.collectNow()
+}
+
+func (m *Manager) collectNow() error {
+	if _, err := m.store.Collect(); err != nil {
+		return fmt.Errorf("it is removed, but its space is not yet free: %w", err)
+	}
+	return nil
+}
+
+// Verify checks every checksum of some tags, or of the whole store.
+func (m *Manager) Verify(ctx context.Context, req api.VerifyRequest, progress Progress) (api.Verification, error) {
+	for _, name := range req.Tags {
+		if _, err := m.userTag(name); err != nil {
+			return api.Verification{}, err
+		}
+	}
+	found, err := m.store.Verify(ctx, func(done, total int64) {
+		if progress != nil && total > 0 {
+			progress(api.Progress{Text: "verifying", Done: done, Total: total})
+		}
+	}, req.Tags...)
+	if err != nil {
+		return api.Verification{}, err
+	}
+	v := api.Verification{OK: len(found) == 0, Damage: []api.Damage{}}
+	for _, d := range found {
+		// A damaged template is ours to drop: the next boot makes another.
+		harmed := []string{}
+		for _, tag := range d.Tags {
+			if !isHidden(tag) {
+				harmed = append(harmed, tag)
+			} else {
+				err = errors.Join(err, m.templates.remove(tag))
+				m.garbage.raise()
+			}
+		}
+		v.Damage = append(v.Damage, api.Damage{File: d.File, Tags: harmed, Images: append([]string{}, d.Images...), Message: d.Error()})
+	}
+	return v, err
+}
+
+// Diff lists the ranges that differ between two tags.
+func (m *Manager) Diff(ctx context.Context, first, second string) (api.Diff, error) {
+	a, _, err := m.load(ctx, first)
+	if err != nil {
+		return api.Diff{}, err
+	}
+	defer m.drop(a)
+	b, _, err := m.load(ctx, second)
+	if err != nil {
+		return api.Diff{}, err
+	}
+	defer m.drop(b)
+	memory, disk, err := snapshot.Diff(a, b)
+	if err != nil {
+		return api.Diff{}, refuse(ErrInvalid, "compare %s with %s: %v", first, second, err)
+	}
+	var d api.Diff
+	d.Memory, d.MemoryBytes = ranges(memory)
+	d.Disk, d.DiskBytes = ranges(disk)
+	return d, nil
+}
+
+func ranges(in []snapshot.Range) (out []api.Range, total int64) {
+	out = make([]api.Range, len(in))
+	for i, r := range in {
+		out[i] = api.Range{Offset: r.Offset, Length: r.Length}
+		total += r.Length
+	}
+	return out, total
+}
+
+// Compact merges a snapshot's layers, in place or under a new tag.
+func (m *Manager) Compact(ctx context.Context, name string, req api.CompactRequest, progress Progress) (_ api.Snapshot, err error) {
+	ctx, leave, err := m.gate.enter(ctx)
+	if err != nil {
+		return api.Snapshot{}, err
+	}
+	defer leave(&err)
+	if _, err := m.userTag(name); err != nil {
+		return api.Snapshot{}, err
+	}
+	if req.To == name {
+		return api.Snapshot{}, refuse(ErrInvalid, "the new tag must differ from %q; give none to compact it in place", name)
+	}
+	to := cmp.Or(req.To, name)
+	if _, err := m.claimTag(to, func(snapshot.Tag) bool { return to == name }); err != nil {
+		return api.Snapshot{}, err
+	}
+	defer m.tags.free(to)
+
+	progress.say("merging the layers of " + name)
+	defer m.garbage.raise()
+	if err := m.store.Compact(ctx, name, to); err != nil {
+		return api.Snapshot{}, tagError(name, fmt.Errorf("compact snapshot %s: %w", name, err))
+	}
+	d, err := m.Snapshot(to)
+	d.BranchedFrom = "compact:" + name
+	return d.Snapshot, err
+}

@@ -1,0 +1,201 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/ramify-vmm/ramify/snapshot"
+	"github.com/ramify-vmm/ramify/vmm/internal/unixsock"
+	"github.com/ramify-vmm/ramify/vmm/internal/worker"
+)
+
+const (
+	maxShapes         = 3
+	maxSparesPerShape = 4
+)
+
+// A shape is what an empty machine is made for.
+type shape struct {
+	memory int64
+	cpus   int
+}
+
+func (r record) shape() shape { return shape{memory: r.MemoryBytes, cpus: r.CPUs} }
+
+// A process is a worker and the name of its socket.
+type process struct {
+	*worker.Worker
+	socket string
+}
+
+// A shelf holds the spare workers of one shape.
+type shelf struct {
+	shape shape
+	want  int
+	ready []process
+}
+
+// spares starts workers, and keeps a few ahead of need for the shapes that
+// were used last.
+type spares struct {
+	cfg     Config
+	store   *snapshot.Store
+	sockets *os.File
+	wake    signal
+
+	mu        sync.Mutex
+	shelves   []*shelf // most recently used first; guarded by mu
+	launching int      // requests that the replenisher gives way to; guarded by mu
+}
+
+func newSpares(dir string, cfg Config, store *snapshot.Store) (*spares, error) {
+	sockets, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	return &spares{cfg: cfg, store: store, sockets: sockets, wake: newSignal()}, nil
+}
+
+func (s *spares) socketPath(name string) string { return unixsock.Path(s.sockets, name) }
+
+// spawn starts a worker with an empty machine. Its socket exists before it
+// does, and that is how the next daemon finds it.
+func (s *spares) spawn(ctx context.Context, sh shape) (process, error) {
+	socket := newID() + ".sock"
+	w, err := worker.Start(ctx, worker.Options{
+		Program: s.cfg.WorkerProgram, Socket: s.socketPath(socket), Store: s.store, Memory: sh.memory, CPUs: sh.cpus,
+	})
+	return process{Worker: w, socket: socket}, err
+}
+
+// load puts a guest into an empty machine. A spare may have died on its shelf,
+// so only the failure of a fresh worker counts.
+func (s *spares) load(ctx context.Context, sh shape, load loader) (process, error) {
+	try := func(p process) error {
+		ctx, cancel := context.WithTimeoutCause(ctx, s.cfg.AnswerTimeout, fmt.Errorf("the worker did not answer within %s", s.cfg.AnswerTimeout))
+		defer cancel()
+		if err := blame(ctx, load(ctx, p.Worker)); err != nil {
+			return errors.Join(err, p.Kill())
+		}
+		return nil
+	}
+	if p, ok := s.take(sh); ok {
+		err := try(p)
+		if err == nil || ctx.Err() != nil {
+			return p, err
+		}
+		s.cfg.Log.Warn("a spare worker failed; starting a fresh one", "error", err)
+	}
+	p, err := s.spawn(ctx, sh)
+	if err != nil {
+		return p, err
+	}
+	return p, try(p)
+}
+
+func (s *spares) take(sh shape) (p process, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, shelf := range s.shelves {
+		if shelf.shape == sh && len(shelf.ready) > 0 {
+			p, shelf.ready = shelf.ready[0], shelf.ready[1:]
+			return p, true
+		}
+	}
+	return p, false
+}
+
+// giveWay keeps the replenisher off the CPUs until done is called.
+func (s *spares) giveWay() (done func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.launching++
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.launching--
+		s.wake.raise()
+	}
+}
+
+// expect notes that n VMs of a shape were asked for, and may be again.
+func (s *spares) expect(sh shape, n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	used := &shelf{shape: sh}
+	if i := slices.IndexFunc(s.shelves, func(shelf *shelf) bool { return shelf.shape == sh }); i >= 0 {
+		used = s.shelves[i]
+		s.shelves = slices.Delete(s.shelves, i, i+1)
+	}
+	used.want = min(max(used.want, n), maxSparesPerShape)
+	s.shelves = slices.Insert(s.shelves, 0, used)
+	s.wake.raise()
+}
+
+// replenish keeps the shelves filled until ctx ends. After a failure it waits
+// for the next request, and so never spins.
+func (s *spares) replenish(ctx context.Context) {
+	for s.wake.wait(ctx) {
+		err := s.trim(maxShapes)
+		for err == nil {
+			short := s.short()
+			if short == nil {
+				break
+			}
+			var p process
+			if p, err = s.spawn(ctx, short.shape); err == nil {
+				s.mu.Lock()
+				short.ready = append(short.ready, p)
+				s.mu.Unlock()
+			}
+		}
+		if err != nil && ctx.Err() == nil {
+			s.cfg.Log.Warn("could not keep spare workers", "error", err)
+		}
+	}
+}
+
+// short returns a shelf to fill now, or nil.
+func (s *spares) short() *shelf {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, shelf := range s.shelves[:min(len(s.shelves), maxShapes)] {
+		if s.launching == 0 && len(shelf.ready) < shelf.want {
+			return shelf
+		}
+	}
+	return nil
+}
+
+// trim ends the spares of all but the first keep shelves. Only the replenisher
+// calls it while that runs, so a shelf is never filled after its removal.
+func (s *spares) trim(keep int) error {
+	s.mu.Lock()
+	keep = min(keep, len(s.shelves))
+	stale := slices.Clone(s.shelves[keep:])
+	s.shelves = s.shelves[:keep]
+	s.mu.Unlock()
+
+	var errs []error
+	for _, shelf := range stale {
+		for _, p := range shelf.ready {
+			errs = append(errs, p.Kill())
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (s *spares) count() (n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, shelf := range s.shelves {
+		n += len(shelf.ready)
+	}
+	return n
+}
+
+func (s *spares) close() error { return errors.Join(s.trim(0), s.sockets.Close()) }

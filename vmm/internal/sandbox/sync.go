@@ -1,0 +1,151 @@
+package sandbox
+
+import (
+	"context"
+	"io"
+	"sync"
+)
+
+// A turn is a lock that a context can give up waiting for.
+type turn chan struct{}
+
+func newTurn() turn { return make(turn, 1) }
+
+func (t turn) take(ctx context.Context) error {
+	select {
+	case t <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (t turn) pass() { <-t }
+
+// A signal wakes one waiter, once for any number of raises.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// wait returns false when ctx has ended.
+func (s signal) wait(ctx context.Context) bool {
+	select {
+	case <-s:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// within returns a context that also ends with other, and for the same cause.
+func within(ctx, other context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	if other.Err() != nil {
+		cancel(context.Cause(other)) // AfterFunc would be late
+	}
+	unhook := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
+	return ctx, func() {
+		unhook()
+		cancel(nil)
+	}
+}
+
+// interrupt closes an upload if ctx ends, so that a stalled one holds nobody up.
+func interrupt(ctx context.Context, upload io.Closer) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { _ = upload.Close() }) // its reader gets the error
+}
+
+// claims is a set of names that are taken. The zero value is empty.
+type claims struct {
+	mu    sync.Mutex
+	taken map[string]bool // guarded by mu
+}
+
+// take claims all of the names, or else none and returns one that is taken.
+func (c *claims) take(names ...string) (taken string, ok bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, name := range names {
+		if c.taken[name] {
+			return name, false
+		}
+	}
+	if c.taken == nil {
+		c.taken = map[string]bool{}
+	}
+	for _, name := range names {
+		c.taken[name] = true
+	}
+	return "", true
+}
+
+func (c *claims) free(names ...string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, name := range names {
+		delete(c.taken, name)
+	}
+}
+
+var errShuttingDown = refuse(ErrUnavailable, "the daemon is shutting down")
+
+// A gate admits the requests that make VMs or tags, so that a shutdown can end
+// them and see a world that stands still. The zero value is open.
+type gate struct {
+	inside sync.WaitGroup
+
+	mu      sync.Mutex
+	shut    bool                                        // guarded by mu
+	cancels map[context.Context]context.CancelCauseFunc // guarded by mu
+}
+
+// enter admits a request. The caller defers leave with its result.
+func (g *gate) enter(ctx context.Context) (_ context.Context, leave func(*error), _ error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.shut {
+		return nil, nil, errShuttingDown
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	if g.cancels == nil {
+		g.cancels = map[context.Context]context.CancelCauseFunc{}
+	}
+	g.cancels[ctx] = cancel
+	g.inside.Add(1)
+	return ctx, func(err *error) {
+		*err = blame(ctx, *err)
+		cancel(nil)
+		g.mu.Lock()
+		delete(g.cancels, ctx)
+		g.mu.Unlock()
+		g.inside.Done()
+	}, nil
+}
+
+// close cancels the requests inside and waits for them.
+func (g *gate) close() error {
+	g.mu.Lock()
+	wasShut := g.shut
+	g.shut = true
+	for _, cancel := range g.cancels {
+		cancel(errShuttingDown)
+	}
+	g.mu.Unlock()
+	if wasShut {
+		return errShuttingDown
+	}
+	g.inside.Wait()
+	return nil
+}
+
+func (g *gate) reopen() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.shut = false
+}

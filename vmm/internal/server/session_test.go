@@ -1,0 +1,136 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/client"
+)
+
+func listen(t *testing.T) (net.Listener, *client.Client) {
+	t.Helper()
+	t.Chdir(t.TempDir()) // keeps the socket's path short
+	l, err := net.Listen("unix", "s")
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := client.New("s")
+	t.Cleanup(c.Close)
+	return l, c
+}
+
+// sessionsOf returns a client whose commands are run by run.
+func sessionsOf(t *testing.T, run runner) *client.Client {
+	t.Helper()
+	l, c := listen(t)
+	web := &httptest.Server{Listener: l, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := serveSession(w, r, run); err != nil {
+			t.Error(err)
+		}
+	})}}
+	web.Start()
+	t.Cleanup(web.Close)
+	return c
+}
+
+// endless counts what is read from it.
+type endless struct{ read atomic.Int64 }
+
+func (e *endless) Read(p []byte) (int, error) {
+	e.read.Add(int64(len(p)))
+	return len(p), nil
+}
+
+func TestStreamsArriveWhole(t *testing.T) {
+	sent := client.Command{Args: []string{"tee", "é"}, Env: []string{"K=V"}, Dir: "/src", Timeout: 1500 * time.Millisecond}
+	c := sessionsOf(t, func(_ context.Context, req api.ExecRequest, ends streams) (api.Exit, error) {
+		if !slices.Equal(req.Args, sent.Args) || !slices.Equal(req.Env, sent.Env) || req.Dir != "/src" || req.TimeoutSecs != 1.5 {
+			t.Errorf("the request arrived as %+v", req)
+		}
+		all, err := io.ReadAll(io.TeeReader(ends.stdin, ends.stdout))
+		if err == nil {
+			_, err = ends.stderr.Write(all) // far more than one message
+		}
+		return api.Exit{ExitCode: 7}, err
+	})
+	data := make([]byte, 3*api.StdinWindow*api.MaxChunk+1)
+	_, _ = rand.Read(data)
+	var stdout, stderr bytes.Buffer
+	sent.Stdin, sent.Stdout, sent.Stderr = bytes.NewReader(data), &stdout, &stderr
+
+	if exit, err := c.Exec(t.Context(), "a", sent); err != nil || exit.ExitCode != 7 {
+		t.Fatalf("got %+v, %v", exit, err)
+	}
+	if !bytes.Equal(stdout.Bytes(), data) || !bytes.Equal(stderr.Bytes(), data) {
+		t.Errorf("of %d bytes, %d and %d came back, or others", len(data), stdout.Len(), stderr.Len())
+	}
+}
+
+func TestOutputSurvivesInputThatIsNeverRead(t *testing.T) {
+	want := strings.Repeat("x", 1<<20)
+	c := sessionsOf(t, func(_ context.Context, _ api.ExecRequest, ends streams) (api.Exit, error) {
+		_, err := io.WriteString(ends.stdout, want)
+		return api.Exit{}, err
+	})
+	var in endless
+	var out strings.Builder
+	if _, err := c.Exec(t.Context(), "a", client.Command{Args: []string{"x"}, Stdin: &in, Stdout: &out}); err != nil || out.String() != want {
+		t.Fatalf("got %d bytes, %v", out.Len(), err)
+	}
+	if read := in.read.Load(); read > (api.StdinWindow+1)*api.MaxChunk {
+		t.Errorf("%d bytes of input were taken for a command that read none", read)
+	}
+}
+
+// fullWindow calls full when the client has filled its window.
+type fullWindow struct {
+	reads int
+	full  func()
+}
+
+func (f *fullWindow) Read(p []byte) (int, error) {
+	if f.reads++; f.reads > api.StdinWindow {
+		f.full()
+	}
+	return len(p), nil
+}
+
+func TestACallerThatGoesAwayEndsACommandThatReadsNothing(t *testing.T) {
+	rest := make(chan error)
+	c := sessionsOf(t, func(ctx context.Context, _ api.ExecRequest, ends streams) (api.Exit, error) {
+		<-ctx.Done()
+		_, err := io.ReadAll(ends.stdin)
+		rest <- err
+		return api.Exit{}, ctx.Err()
+	})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	if _, err := c.Exec(ctx, "a", client.Command{Args: []string{"x"}, Stdin: &fullWindow{full: cancel}}); !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %v", err)
+	}
+	if <-rest == nil {
+		t.Error("input that was cut off ended as if it were whole")
+	}
+}
+
+func TestAFailureIsNotAnExitCode(t *testing.T) {
+	c := sessionsOf(t, func(context.Context, api.ExecRequest, streams) (api.Exit, error) {
+		return api.Exit{}, refuse(http.StatusConflict, "it has ended")
+	})
+	_, err := c.Exec(t.Context(), "a", client.Command{Args: []string{"x"}})
+	if e, ok := errors.AsType[*api.Error](err); !ok || *e != (api.Error{Status: http.StatusConflict, Message: "it has ended"}) {
+		t.Fatalf("got %#v", err)
+	}
+}
