@@ -151,7 +151,7 @@ func (a *app) snapshotVerify() *cobra.Command {
 				}
 			})
 			if err == nil && !v.OK {
-				return errors.New("the store is damaged; remove the harmed tags with `ramify snapshot rm`")
+				return errors.New("the store is damaged; `ramify snapshot rm` and `ramify image rm` remove what is harmed")
 			}
 			return err
 		}),

@@ -92,6 +92,18 @@ func TestFirstCommandsShareOneDaemon(t *testing.T) {
 	must(t, home.release())
 }
 
+func TestTheDaemonKeepsNoDescriptorOfItsStarter(t *testing.T) {
+	cfg := newHome(t)
+	var pipe [2]int
+	must(t, unix.Pipe2(pipe[:], unix.O_NONBLOCK)) // as a shell's: not close-on-exec
+	defer unix.Close(pipe[0])
+	_, err := connect(t.Context(), cfg)
+	must(t, errors.Join(err, unix.Close(pipe[1])))
+	if _, err := unix.Read(pipe[0], make([]byte, 1)); err != nil {
+		t.Errorf("the pipe still has a writer: %v", err)
+	}
+}
+
 func TestAKilledDaemonIsReplaced(t *testing.T) {
 	cfg := newHome(t)
 	first, err := connect(t.Context(), cfg)

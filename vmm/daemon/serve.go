@@ -34,6 +34,8 @@ func serve(ctx context.Context, cfg Config, ready func()) (err error) {
 	if cfg, err = cfg.resolved(); err != nil {
 		return err
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	// Once before anything is made, so that a refusal changes nothing, and once
 	// more when no other daemon can change the home.
 	if _, err := settle(ctx, cfg); err != nil {
@@ -71,6 +73,8 @@ func serve(ctx context.Context, cfg Config, ready func()) (err error) {
 		if err := home.publish(); err != nil {
 			return err
 		}
+		// From a signal on, commands wait for the next daemon instead of reaching this one.
+		context.AfterFunc(ctx, func() { _ = home.retract() }) // release reports its error
 		log.Info("the daemon is ready", "pid", os.Getpid(), "host", s.Status.Host, "socket", filepath.Join(cfg.Home, socketName))
 		ready()
 		return nil
@@ -130,7 +134,7 @@ func settle(ctx context.Context, cfg Config) (s settings, err error) {
 	}
 	if kind == doctor.KVM {
 		if err := doctor.RunsLinux(ctx); err != nil {
-			s.NoLinux = err.Error()
+			s.NoLinux = err.Error() + " (the emulated host needs a RAMIFY_HOME of its own)"
 		}
 	}
 	s.Status.RunsLinux = s.NoLinux == ""

@@ -10,7 +10,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime/debug"
+	"strconv"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/ramify-vmm/ramify/vmm/internal/emulated"
 )
@@ -40,6 +43,7 @@ func ServeSpawned(ctx context.Context) error {
 		return emulated.Init(serveInside)
 	}
 	syscall.CloseOnExec(newsFD)
+	closeInherited()
 	pipe := os.NewFile(newsFD, "news")
 	// The command may have gone, and then the daemon serves the next one.
 	tell := func(n news) { _ = json.NewEncoder(pipe).Encode(n) }
@@ -62,6 +66,22 @@ func ServeSpawned(ctx context.Context) error {
 		tell(news{Error: err.Error()})
 	}
 	return err
+}
+
+// closeInherited closes what the starting command was itself handed, such as a
+// lock or a pipe whose reader would wait for the daemon's end. All that this
+// process opened is marked close-on-exec.
+func closeInherited() {
+	entries, _ := os.ReadDir("/proc/self/fd") // without /proc the socket fails next, and says so
+	for _, entry := range entries {
+		fd, err := strconv.Atoi(entry.Name())
+		if err != nil || fd <= newsFD {
+			continue
+		}
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
+			_ = unix.Close(fd) // nothing was written
+		}
+	}
 }
 
 // logCrashes does what it can for a process that has no standard error.
@@ -107,7 +127,7 @@ func spawn(ctx context.Context, cfg Config) error {
 		case err != nil:
 			return fmt.Errorf("the daemon ended while starting (%w); `ramify serve` shows why", cmp.Or(<-exited, err))
 		case n.Error != "":
-			<-exited
+			_ = <-exited // its message says more than its status
 			return errors.New(n.Error)
 		case n.Ready:
 			return nil

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/ramify-vmm/ramify/guest"
 	"github.com/ramify-vmm/ramify/snapshot"
@@ -110,10 +111,10 @@ func (m *Manager) ImportImage(ctx context.Context, name string, src io.ReadClose
 
 	defer interrupt(ctx, src)()
 	ext4, err := m.cfg.Host.MakeImage(ctx, src)
-	if errors.Is(err, fs.ErrInvalid) {
-		return api.Image{}, refuse(ErrInvalid, "make image %s: %v", name, err)
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, fs.ErrPermission) {
+		return api.Image{}, err
 	} else if err != nil {
-		return api.Image{}, fmt.Errorf("make image %s: %w", name, err)
+		return api.Image{}, refuse(ErrInvalid, "%v", err)
 	}
 	defer ext4.Close()
 	progress.say("copying image " + name + " into the store")

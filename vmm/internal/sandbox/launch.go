@@ -87,7 +87,7 @@ func (l *launch) startOne(ctx context.Context, r record, load loader) (*vm, erro
 		return nil, err
 	}
 	if err := l.m.greet(ctx, p.Worker, r.Name); err != nil {
-		return nil, errors.Join(err, p.Kill())
+		return nil, errors.Join(fmt.Errorf("the VM did not come up: %w", err), p.Kill())
 	}
 	r.ReadyMicros = api.Micros(time.Since(l.since))
 	r.State, r.CreatedAtUnix, r.PID, r.Socket = api.StateRunning, r.Created.Unix(), p.PID(), p.socket
