@@ -71,7 +71,9 @@ func (m *Machine) serve(id int, exit kvm.Exit) {
 			m.port(exit.Port, exit.Data[i*exit.Size:][:exit.Size], exit.Write)
 		}
 	case *kvm.ShutdownExit:
-		m.end(Panicked, fmt.Sprintf("vCPU %d had a triple fault", id))
+		var r kvm.Regs
+		_ = m.cpus.VCPUs[id].Regs(&r) // only for the message
+		m.end(Panicked, fmt.Sprintf("vCPU %d had a triple fault at %#x", id, r.RIP))
 	default:
 		m.end(Dead, fmt.Sprintf("KVM cannot run vCPU %d any further: %v", id, exit))
 	}

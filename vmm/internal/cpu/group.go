@@ -70,7 +70,7 @@ func (g *Group) Reset(enter func(*kvm.Regs, *kvm.Sregs)) (err error) {
 	for id, vcpu := range g.VCPUs {
 		cpuid := withTopology(g.offered, uint32(id), uint32(len(g.VCPUs)))
 		g.cpuid = append(g.cpuid, cpuid)
-		if err := errors.Join(vcpu.SetCPUID(cpuid), g.setMSR(vcpu, mtrrDefault, enabledWriteBack)); err != nil {
+		if err := errors.Join(vcpu.SetCPUID(cpuid), g.setMSR(vcpu, mtrrDefault, enabledWriteBack), enableVectors(vcpu, cpuid)); err != nil {
 			return err
 		}
 	}
@@ -84,6 +84,19 @@ func (g *Group) Reset(enter func(*kvm.Regs, *kvm.Sregs)) (err error) {
 	}
 	enter(&r.Regs, &r.Sregs)
 	return errors.Join(first.SetRegs(&r.Regs), first.SetSregs(&r.Sregs))
+}
+
+// enableVectors starts XCR0 at the value that a guest will give it. An emulated
+// processor may not tell KVM of the guest's own XSETBV, and KVM would then report
+// and save too small an XSAVE area.
+func enableVectors(vcpu *kvm.VCPU, cpuid []kvm.CPUIDEntry) error {
+	components := leaf(cpuid, 0xd, 0).EAX
+	if components == 0 {
+		return nil
+	}
+	xcrs := kvm.XCRs{Count: 1}
+	xcrs.XCRs[0].Value = uint64(components)
+	return vcpu.SetXCRs(&xcrs)
 }
 
 // Save fills in s but for its Time, which must have been saved just before.

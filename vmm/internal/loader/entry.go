@@ -56,7 +56,9 @@ func (e Entry) segments() (code, data, task kvm.Segment) {
 	if !e.pvh {
 		code.L, code.DB = 1, 0
 	}
-	return code, data, kvm.Segment{Selector: taskSelector, Type: busyTask, Limit: 0x67, Present: 1}
+	// The task segment keeps the limit that a reset gives it, as under QEMU. Its I/O bitmap
+	// then reads as zeros, and ring 3 reaches the ports even on a KVM that drops IOPL.
+	return code, data, kvm.Segment{Selector: taskSelector, Type: busyTask, Limit: 0xffff, Present: 1}
 }
 
 // writeTables writes the tables that Apply's registers point at.

@@ -1,0 +1,150 @@
+package vmm
+
+import (
+	"bytes"
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/ramify-vmm/ramify/dirtylog"
+	"github.com/ramify-vmm/ramify/guest/wire"
+	"github.com/ramify-vmm/ramify/guest/workload"
+	"github.com/ramify-vmm/ramify/snapshot"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var modes = []Mode{Live, Diff, Full}
+
+// patience turns a hang into a failure, on the slowest host.
+const patience = 4 * time.Minute
+
+func testContext(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// failer is what *testing.T and *rapid.T share.
+type failer interface {
+	Helper()
+	Fatalf(format string, args ...any)
+	Cleanup(func())
+}
+
+func must(t failer, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
+
+func wantError(t failer, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			t.Fatalf("got the error %v, want one with %q", err, part)
+		}
+	}
+}
+
+func fileWith(t *testing.T, data []byte) *os.File {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "file")
+	must(t, os.WriteFile(path, data, 0o600))
+	f, err := os.Open(path)
+	must(t, err)
+	t.Cleanup(func() { must(t, f.Close()) })
+	return f
+}
+
+// A rig is a machine with the workload guest's mailbox.
+type rig struct {
+	*Machine
+	t       *testing.T
+	ctx     context.Context
+	mailbox *workload.Device
+}
+
+type mailbox struct{ *workload.Device }
+
+func (mailbox) Save() []byte         { return nil }
+func (mailbox) Restore([]byte) error { return nil }
+
+func newRig(t *testing.T, config Config) *rig {
+	t.Helper()
+	config.Devices = append([]func(*dirtylog.Memory) Device{
+		func(mem *dirtylog.Memory) Device { return mailbox{workload.NewDevice(mem)} },
+	}, config.Devices...)
+	m, err := New(config)
+	must(t, err)
+	return rigOf(t, m)
+}
+
+func rigOf(t *testing.T, m *Machine) *rig {
+	t.Cleanup(func() { must(t, m.Close()) })
+	// The mailbox would wait for a guest that has ended.
+	ctx, cancel := context.WithCancel(testContext(t))
+	t.Cleanup(cancel)
+	context.AfterFunc(m.life, cancel)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the guest's end: %v; its console:\n%s", context.Cause(m.life), m.board.console.Bytes())
+		}
+	})
+	return &rig{Machine: m, t: t, ctx: ctx, mailbox: m.board.custom[0].(mailbox).Device}
+}
+
+func bootWorkload(t *testing.T, name string, config Config) *rig {
+	t.Helper()
+	r := newRig(t, config)
+	r.bootWorkload(name, nil)
+	return r
+}
+
+func (r *rig) bootWorkload(name string, image *os.File) {
+	r.t.Helper()
+	spec, err := workload.Parse(name)
+	must(r.t, err)
+	program, err := workload.Build(spec, r.config.Memory)
+	must(r.t, err)
+	must(r.t, r.Boot(r.ctx, Guest{Kernel: fileWith(r.t, program), Image: image, Workload: name}))
+	must(r.t, r.mailbox.Ping(r.ctx))
+}
+
+// resume starts a new machine from s.
+func resume(t *testing.T, s *snapshot.Snapshot) *rig {
+	t.Helper()
+	r := newRig(t, Config{Memory: s.Info().MemoryBytes, CPUs: s.Info().CPUs})
+	must(t, r.Restore(r.ctx, s))
+	return r
+}
+
+func (r *rig) snapshot(options SnapshotOptions) (*snapshot.Snapshot, Stats) {
+	r.t.Helper()
+	s, stats, err := r.Snapshot(r.ctx, options)
+	must(r.t, err)
+	r.t.Cleanup(func() { must(r.t, s.Close()) })
+	return s, stats
+}
+
+// do runs a command of the workload guest, and returns its output.
+func (r *rig) do(args ...string) string {
+	r.t.Helper()
+	return r.output(r.mailbox.Exec, args)
+}
+
+func (r *rig) output(exec func(context.Context, wire.Command) (wire.Result, error), args []string) string {
+	r.t.Helper()
+	var out bytes.Buffer
+	result, err := exec(r.ctx, wire.Command{Args: args, Stdout: &out, Stderr: &out})
+	if err != nil || result.Code != 0 {
+		r.t.Fatalf("%q: exit code %d, error %v, output:\n%s", args, result.Code, err, &out)
+	}
+	return strings.TrimSpace(out.String())
+}

@@ -1,0 +1,150 @@
+package vmm
+
+import (
+	"context"
+	"errors"
+	"os"
+	"testing"
+
+	"github.com/ramify-vmm/ramify/dirtylog"
+	"github.com/ramify-vmm/ramify/snapshot"
+)
+
+func TestSnapshotsOfAWriterAreWhole(t *testing.T) {
+	for _, mode := range modes {
+		for _, name := range []string{"churn:16M", "random:16M"} {
+			t.Run(string(mode)+"/"+name, func(t *testing.T) {
+				source := bootWorkload(t, name, Config{Memory: 128 << 20, CPUs: 2})
+				for generation := range 6 {
+					s, stats := source.snapshot(SnapshotOptions{Mode: mode, Verify: generation%2 == 0})
+					t.Logf("%+v", stats)
+					child := resume(t, s)
+					child.do("verify")
+					source.do("verify")
+					must(t, source.Close())
+					source = child
+				}
+			})
+		}
+	}
+}
+
+func TestPagesAbove4GiBAreKept(t *testing.T) {
+	source := bootWorkload(t, "touch:1M", Config{Memory: 5 << 30})
+	for _, mode := range modes {
+		source.do("touch", "16M", "3056M") // across the hole
+		source.do("touch", "1M", "4500M")
+		must(t, source.Memory().Write(5<<30+100, []byte(mode)))
+		s, _ := source.snapshot(SnapshotOptions{Mode: mode, Verify: true})
+		source = resume(t, s)
+		got := make([]byte, len(mode))
+		must(t, source.Memory().Read(5<<30+100, got))
+		if Mode(got) != mode {
+			t.Errorf("the child holds %q above 4 GiB, want %q", got, mode)
+		}
+	}
+}
+
+func TestSnapshotHoldsOnlyWhatWasWritten(t *testing.T) {
+	const written, slack = 4 << 20 / dirtylog.PageSize, 16 // the guest's record, its mailbox, VMGenID
+	first, _ := bootWorkload(t, "touch:32M", Config{Memory: 128 << 20}).snapshot(SnapshotOptions{})
+	child := resume(t, first)
+	for _, mode := range modes {
+		child.do("touch", "4M", "8M")
+		if _, stats := child.snapshot(SnapshotOptions{Mode: mode}); stats.DirtyPages < written || stats.DirtyPages > written+slack {
+			t.Errorf("%s: %d dirty pages after writing %d", mode, stats.DirtyPages, written)
+		}
+	}
+}
+
+// failingLog loses the log as KVM does when it cannot copy it out.
+type failingLog struct{}
+
+var errLog = errors.New("bad address")
+
+func (failingLog) Harvest(*dirtylog.Set) error { return errLog }
+
+func TestSnapshotAfterAFailedOneIsComplete(t *testing.T) {
+	failures := map[string]func(*rig) error{
+		"cancelled": func(r *rig) error {
+			ctx, cancel := context.WithCancel(r.ctx)
+			defer cancel()
+			_, _, err := r.Snapshot(ctx, SnapshotOptions{Mode: Diff, StayPaused: true, TempFile: func() (*os.File, error) {
+				cancel()
+				return tempFile()
+			}})
+			return err
+		},
+		"full disk": func(r *rig) error {
+			_, _, err := r.Snapshot(r.ctx, SnapshotOptions{Mode: Diff, TempFile: func() (*os.File, error) {
+				return os.OpenFile("/dev/full", os.O_RDWR, 0)
+			}})
+			return err
+		},
+		"after the copy": func(r *rig) error {
+			_, _, err := r.Snapshot(r.ctx, SnapshotOptions{Verify: true, Rebuild: func(*snapshot.Snapshot) (*snapshot.Snapshot, error) {
+				return nil, errLog
+			}})
+			return err
+		},
+	}
+	for name, fail := range failures {
+		t.Run(name, func(t *testing.T) {
+			source := newRig(t, Config{Memory: 64 << 20})
+			source.bootWorkload("touch:8M", fileWith(t, make([]byte, 1<<20)))
+			source.snapshot(SnapshotOptions{})
+			source.do("touch", "4M", "2M")
+			_, err := source.disk.WriteAt([]byte("on disk"), 5000)
+			must(t, err)
+			if fail(source) == nil {
+				t.Fatal("the snapshot did not fail")
+			}
+			source.do("touch", "1M", "20M")
+			s, _ := source.snapshot(SnapshotOptions{Verify: true})
+			resume(t, s).do("verify")
+		})
+	}
+}
+
+// deafLog reports nothing, as a tracker that loses pages would.
+type deafLog struct{}
+
+func (deafLog) Harvest(*dirtylog.Set) error { return nil }
+
+func TestVerifyFindsALostPage(t *testing.T) {
+	source := bootWorkload(t, "touch:1M", Config{Memory: 64 << 20})
+	source.snapshot(SnapshotOptions{})
+	source.mem.Shadow().Track(deafLog{})
+	source.do("touch", "4K")
+	_, _, err := source.Snapshot(source.ctx, SnapshotOptions{Verify: true})
+	wantError(t, err, "verification failed", "pages of memory differ")
+
+	// What it found counts as dirty, and a full snapshot does not rely on the log.
+	source.snapshot(SnapshotOptions{Verify: true})
+	source.do("touch", "4K")
+	source.snapshot(SnapshotOptions{Mode: Full, Verify: true})
+}
+
+func TestSnapshotAfterAFailedLogReadIsComplete(t *testing.T) {
+	source := bootWorkload(t, "touch:1M", Config{Memory: 64 << 20})
+	source.snapshot(SnapshotOptions{})
+	source.do("touch", "2M")
+	source.mem.Shadow().Track(failingLog{})
+	_, _, err := source.Snapshot(source.ctx, SnapshotOptions{})
+	wantError(t, err, "dirty log", errLog.Error())
+
+	source.mem.Shadow().Track(deafLog{})
+	s, _ := source.snapshot(SnapshotOptions{Verify: true})
+	resume(t, s).do("verify")
+}
+
+func TestEveryOtherPageDirty(t *testing.T) {
+	source := bootWorkload(t, "touch:128M", Config{Memory: 256 << 20})
+	source.snapshot(SnapshotOptions{})
+	source.do("touch", "128M", "0", "8K")
+	s, stats := source.snapshot(SnapshotOptions{Verify: true})
+	if stats.DirtyPages < 16384 || stats.DirtyPages > 17000 {
+		t.Errorf("%d dirty pages, want about 16384", stats.DirtyPages)
+	}
+	resume(t, s).do("verify")
+}
