@@ -96,7 +96,7 @@ func TestTheDaemonKeepsNoDescriptorOfItsStarter(t *testing.T) {
 	cfg := newHome(t)
 	var pipe [2]int
 	must(t, unix.Pipe2(pipe[:], unix.O_NONBLOCK)) // as a shell's: not close-on-exec
-	defer unix.Close(pipe[0])
+	defer func() { must(t, unix.Close(pipe[0])) }()
 	_, err := connect(t.Context(), cfg)
 	must(t, errors.Join(err, unix.Close(pipe[1])))
 	if _, err := unix.Read(pipe[0], make([]byte, 1)); err != nil {

@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -114,8 +113,11 @@ func spawn(ctx context.Context, cfg Config) error {
 		return fmt.Errorf("start the daemon: %w", err)
 	}
 	// This reaps the daemon if it ends before the caller does.
-	exited := make(chan error, 1)
-	go func() { exited <- cmd.Wait() }()
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		_ = cmd.Wait() // ProcessState has the result
+	}()
 
 	defer context.AfterFunc(ctx, func() { _ = r.Close() })() // interrupts Decode
 	for messages := json.NewDecoder(r); ; {
@@ -125,9 +127,10 @@ func spawn(ctx context.Context, cfg Config) error {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case err != nil:
-			return fmt.Errorf("the daemon ended while starting (%w); `ramify serve` shows why", cmp.Or(<-exited, err))
+			<-exited
+			return fmt.Errorf("the daemon ended while starting (%s); `ramify serve` shows why", cmd.ProcessState)
 		case n.Error != "":
-			_ = <-exited // its message says more than its status
+			<-exited
 			return errors.New(n.Error)
 		case n.Ready:
 			return nil

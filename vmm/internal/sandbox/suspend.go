@@ -126,8 +126,8 @@ func (m *Manager) Shutdown(ctx context.Context, req api.ShutdownRequest, progres
 	}
 	if group.Wait() != nil {
 		m.gate.reopen()
-		return done, fmt.Errorf("%w\n%d other VMs were suspended; the daemon goes on, and `ramify shutdown --discard` gives up the rest",
-			errors.Join(failures...), len(done.Suspended))
+		return done, fmt.Errorf("%w\nany other VMs are suspended, and the daemon goes on; `ramify shutdown --discard` gives up what is left",
+			errors.Join(failures...))
 	}
 	return done, nil
 }
