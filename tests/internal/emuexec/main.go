@@ -122,8 +122,10 @@ func describe(program string, args, environment []string) (emuhost.Command, erro
 		}
 	}
 	// The host brings ramify-worker along by itself.
-	if agent, err := guest.Program("ramify-agent"); err == nil {
-		c.Tools = append(c.Tools, absolute(agent))
+	for _, name := range []string{"ramify", "ramify-agent"} {
+		if tool, err := guest.Program(name); err == nil {
+			c.Tools = append(c.Tools, absolute(tool))
+		}
 	}
 	return c, nil
 }

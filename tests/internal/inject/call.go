@@ -1,0 +1,104 @@
+package inject
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// An Op is a kind of system call.
+type Op string
+
+// The calls that a supervisor is shown.
+const (
+	Open     Op = "open"
+	Write    Op = "write"
+	Sync     Op = "fsync"
+	Rename   Op = "rename"
+	Link     Op = "link"
+	Unlink   Op = "unlink"
+	Memfd    Op = "memfd"
+	Send     Op = "send"
+	DirtyLog Op = "dirtylog" // the ioctl KVM_GET_DIRTY_LOG, and no other
+)
+
+var ops = map[int32]Op{
+	unix.SYS_OPENAT: Open, unix.SYS_WRITE: Write, unix.SYS_PWRITE64: Write, unix.SYS_FSYNC: Sync, unix.SYS_FDATASYNC: Sync,
+	unix.SYS_RENAMEAT: Rename, unix.SYS_RENAMEAT2: Rename, unix.SYS_LINKAT: Link, unix.SYS_UNLINKAT: Unlink,
+	unix.SYS_MEMFD_CREATE: Memfd, unix.SYS_SENDMSG: Send, unix.SYS_IOCTL: DirtyLog,
+}
+
+// A Call is a system call that has not happened yet.
+type Call struct {
+	PID int
+	Op  Op
+	// Path is absolute, with a descriptor shown as in /proc. For Memfd it is the
+	// name. Yama may hide the paths that an orphan passes, which are then empty.
+	Path string
+	// To is the new name, for Rename and Link.
+	To string
+	// Flags are those of Open.
+	Flags int
+	// File is a path that opens the very file behind the call's descriptor, even
+	// one with no name, until the handler returns.
+	File string
+}
+
+func decode(n notification, pid int) Call {
+	c, t := Call{PID: pid, Op: ops[n.number]}, thread(n.thread)
+	switch c.Op {
+	case Open:
+		c.Path, c.Flags = t.path(n.args[0], n.args[1]), int(int32(n.args[2]))
+	case Unlink:
+		c.Path = t.path(n.args[0], n.args[1])
+	case Rename, Link:
+		c.Path, c.To = t.path(n.args[0], n.args[1]), t.path(n.args[2], n.args[3])
+	case Memfd:
+		c.Path = t.text(n.args[0])
+	default:
+		c.File = t.descriptor(n.args[0])
+		c.Path, _ = os.Readlink(c.File) // a bad descriptor has none
+	}
+	return c
+}
+
+// A thread is one that waits in a call.
+type thread int
+
+func (t thread) descriptor(fd uint64) string {
+	if int32(fd) == unix.AT_FDCWD {
+		return fmt.Sprintf("/proc/%d/cwd", t)
+	}
+	return fmt.Sprintf("/proc/%d/fd/%d", t, int32(fd))
+}
+
+// text reads a string from the thread's memory.
+func (t thread) text(address uint64) string {
+	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", t))
+	if err != nil {
+		return ""
+	}
+	defer memory.Close()
+	buffer := make([]byte, unix.PathMax)
+	n, _ := memory.ReadAt(buffer, int64(address)) // it is short at the end of a mapping
+	text, _, _ := bytes.Cut(buffer[:n], []byte{0})
+	return string(text)
+}
+
+// path resolves a folder's descriptor and a name, as the *at calls take them.
+func (t thread) path(dir, address uint64) string {
+	name, base := t.text(address), t.descriptor(dir)
+	if rest, ok := strings.CutPrefix(name, "/proc/self/fd/"); ok {
+		var fd string
+		fd, name, _ = strings.Cut(rest, "/")
+		base = fmt.Sprintf("/proc/%d/fd/%s", t, fd)
+	} else if name == "" || filepath.IsAbs(name) {
+		return name
+	}
+	base, _ = os.Readlink(base) // a bad descriptor has none
+	return filepath.Join(base, name)
+}
