@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -24,27 +23,30 @@ var modes = []Mode{Live, Diff, Full}
 // patience turns a hang into a failure, on the slowest host.
 const patience = 4 * time.Minute
 
-func testContext(t *testing.T) context.Context {
+func testContext(t tester) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
 	return ctx
 }
 
-// failer is what *testing.T and *rapid.T share.
-type failer interface {
+// tester is what *testing.T and *rapid.T share.
+type tester interface {
 	Helper()
+	Logf(format string, args ...any)
 	Fatalf(format string, args ...any)
+	Failed() bool
 	Cleanup(func())
+	Context() context.Context
 }
 
-func must(t failer, err error) {
+func must(t tester, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
 }
 
-func wantError(t failer, err error, parts ...string) {
+func wantError(t tester, err error, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
 		if err == nil || !strings.Contains(err.Error(), part) {
@@ -53,20 +55,20 @@ func wantError(t failer, err error, parts ...string) {
 	}
 }
 
-func fileWith(t *testing.T, data []byte) *os.File {
+func fileWith(t tester, data []byte) *os.File {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "file")
-	must(t, os.WriteFile(path, data, 0o600))
-	f, err := os.Open(path)
+	f, err := tempFile()
 	must(t, err)
 	t.Cleanup(func() { must(t, f.Close()) })
+	_, err = f.Write(data)
+	must(t, err)
 	return f
 }
 
 // A rig is a machine with the workload guest's mailbox.
 type rig struct {
 	*Machine
-	t       *testing.T
+	t       tester
 	ctx     context.Context
 	mailbox *workload.Device
 }
@@ -76,7 +78,7 @@ type mailbox struct{ *workload.Device }
 func (mailbox) Save() []byte         { return nil }
 func (mailbox) Restore([]byte) error { return nil }
 
-func newRig(t *testing.T, config Config) *rig {
+func newRig(t tester, config Config) *rig {
 	t.Helper()
 	config.Devices = append([]func(*dirtylog.Memory) Device{
 		func(mem *dirtylog.Memory) Device { return mailbox{workload.NewDevice(mem)} },
@@ -86,7 +88,7 @@ func newRig(t *testing.T, config Config) *rig {
 	return rigOf(t, m)
 }
 
-func rigOf(t *testing.T, m *Machine) *rig {
+func rigOf(t tester, m *Machine) *rig {
 	t.Cleanup(func() { must(t, m.Close()) })
 	// The mailbox would wait for a guest that has ended.
 	ctx, cancel := context.WithCancel(testContext(t))
@@ -100,7 +102,7 @@ func rigOf(t *testing.T, m *Machine) *rig {
 	return &rig{Machine: m, t: t, ctx: ctx, mailbox: m.board.custom[0].(mailbox).Device}
 }
 
-func bootWorkload(t *testing.T, name string, config Config) *rig {
+func bootWorkload(t tester, name string, config Config) *rig {
 	t.Helper()
 	r := newRig(t, config)
 	r.bootWorkload(name, nil)
@@ -118,7 +120,7 @@ func (r *rig) bootWorkload(name string, image *os.File) {
 }
 
 // resume starts a new machine from s.
-func resume(t *testing.T, s *snapshot.Snapshot) *rig {
+func resume(t tester, s *snapshot.Snapshot) *rig {
 	t.Helper()
 	r := newRig(t, Config{Memory: s.Info().MemoryBytes, CPUs: s.Info().CPUs})
 	must(t, r.Restore(r.ctx, s))
@@ -147,4 +149,20 @@ func (r *rig) output(exec func(context.Context, wire.Command) (wire.Result, erro
 		r.t.Fatalf("%q: exit code %d, error %v, output:\n%s", args, result.Code, err, &out)
 	}
 	return strings.TrimSpace(out.String())
+}
+
+func openStore(t tester, dir string) *snapshot.Store {
+	t.Helper()
+	st, err := snapshot.Open(dir)
+	must(t, err)
+	t.Cleanup(func() { must(t, st.Close()) })
+	return st
+}
+
+func load(t tester, st *snapshot.Store, tag string) *snapshot.Snapshot {
+	t.Helper()
+	s, err := st.Load(t.Context(), tag)
+	must(t, err)
+	t.Cleanup(func() { must(t, s.Close()) })
+	return s
 }

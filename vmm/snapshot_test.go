@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"sync"
 	"testing"
 
 	"github.com/ramify-vmm/ramify/dirtylog"
@@ -14,10 +15,9 @@ func TestSnapshotsOfAWriterAreWhole(t *testing.T) {
 	for _, mode := range modes {
 		for _, name := range []string{"churn:16M", "random:16M"} {
 			t.Run(string(mode)+"/"+name, func(t *testing.T) {
-				source := bootWorkload(t, name, Config{Memory: 128 << 20, CPUs: 2})
+				source := bootWorkload(t, name, Config{Memory: 64 << 20, CPUs: 2})
 				for generation := range 6 {
-					s, stats := source.snapshot(SnapshotOptions{Mode: mode, Verify: generation%2 == 0})
-					t.Logf("%+v", stats)
+					s, _ := source.snapshot(SnapshotOptions{Mode: mode, Verify: generation%2 == 0})
 					child := resume(t, s)
 					child.do("verify")
 					source.do("verify")
@@ -145,6 +145,42 @@ func TestEveryOtherPageDirty(t *testing.T) {
 	s, stats := source.snapshot(SnapshotOptions{Verify: true})
 	if stats.DirtyPages < 16384 || stats.DirtyPages > 17000 {
 		t.Errorf("%d dirty pages, want about 16384", stats.DirtyPages)
+	}
+	resume(t, s).do("verify")
+}
+
+func TestHostWritesDuringASnapshotAreKept(t *testing.T) {
+	source := bootWorkload(t, "idle", Config{Memory: 64 << 20})
+	ctx, stop := context.WithCancel(source.ctx)
+	var scribbler sync.WaitGroup
+	defer scribbler.Wait()
+	defer stop()
+	scribbler.Go(func() {
+		for i := uint64(0); ctx.Err() == nil; i++ {
+			if err := source.Memory().Store64(32<<20+i%2000*dirtylog.PageSize, i); err != nil {
+				t.Error(err)
+			}
+		}
+	})
+	for _, mode := range modes {
+		source.snapshot(SnapshotOptions{Mode: mode, Verify: true})
+	}
+}
+
+// restless reports its pages as written in every round, as a guest that outruns the copy would.
+type restless struct{ pages dirtylog.Run }
+
+func (r restless) Harvest(dirty *dirtylog.Set) error {
+	dirty.Add(r.pages)
+	return nil
+}
+
+func TestWriterThatNeverSettlesIsThrottledAndStillCaptured(t *testing.T) {
+	source := bootWorkload(t, "touch:4M", Config{Memory: 64 << 20})
+	source.mem.Shadow().Track(restless{dirtylog.Run{Count: 16 << 20 / dirtylog.PageSize}})
+	s, stats := source.snapshot(SnapshotOptions{})
+	if stats.Throttled == 0 || len(stats.Rounds) != maxRounds+1 {
+		t.Errorf("the snapshot took %+v", stats)
 	}
 	resume(t, s).do("verify")
 }

@@ -1,0 +1,96 @@
+package vmm
+
+import (
+	"bytes"
+	"encoding/binary"
+	"slices"
+	"testing"
+
+	"github.com/ramify-vmm/ramify/dirtylog"
+	"github.com/ramify-vmm/ramify/snapshot"
+)
+
+func TestRollbackWritesOnlyThePagesThatDiffer(t *testing.T) {
+	r := bootWorkload(t, "touch:32M", Config{Memory: 128 << 20})
+	s, _ := r.snapshot(SnapshotOptions{})
+	sum := r.do("sum")
+	r.do("touch", "1M", "4M")
+	r.snapshot(SnapshotOptions{})
+	r.do("touch", "1M", "40M")
+
+	must(t, r.mem.Shadow().Harvest())
+	watcher := r.mem.Shadow().NewView()
+	must(t, r.Restore(r.ctx, s))
+	if written := watcher.Take().Count(); written < 512 || written > 528 {
+		t.Errorf("the rollback wrote %d pages, and 512 of the guest's differ", written)
+	}
+	if _, stats := r.snapshot(SnapshotOptions{Verify: true}); stats.DirtyPages > 16 {
+		t.Errorf("the next snapshot has %d dirty pages", stats.DirtyPages)
+	}
+	if r.do("verify", "all"); r.do("sum") != sum {
+		t.Error("the guest is not as it was")
+	}
+}
+
+func TestEachRestoreHasANewGenerationID(t *testing.T) {
+	source := bootWorkload(t, "idle", Config{Memory: 64 << 20})
+	s, _ := source.snapshot(SnapshotOptions{})
+	seen := map[[16]byte]bool{}
+	for _, r := range []*rig{source, resume(t, s), resume(t, s)} {
+		var id [16]byte
+		must(t, r.mem.Read(genIDAddr, id[:]))
+		seen[id] = true
+		r.snapshot(SnapshotOptions{Verify: true})
+	}
+	if len(seen) != 3 {
+		t.Errorf("a source and two children have %d ids", len(seen))
+	}
+}
+
+// withState returns s with other CPU and device state.
+func withState(t tester, s *snapshot.Snapshot, state []byte) *snapshot.Snapshot {
+	b := snapshot.NewBuilder(s, nil, nil)
+	defer b.Close()
+	info := s.Info()
+	changed, err := b.Finish(t.Context(), snapshot.Machine{
+		CPUs: info.CPUs, Workload: info.Workload, State: state, DirtyMemory: dirtylog.NewSet(0), DirtyDisk: dirtylog.NewSet(0),
+	})
+	must(t, err)
+	t.Cleanup(func() { must(t, changed.Close()) })
+	return changed
+}
+
+func TestUnfitSnapshotIsRefusedAndChangesNothing(t *testing.T) {
+	r := bootWorkload(t, "touch:1M", Config{Memory: 64 << 20})
+	s, _ := r.snapshot(SnapshotOptions{})
+	larger, _ := bootWorkload(t, "idle", Config{Memory: 128 << 20}).snapshot(SnapshotOptions{})
+	wider, _ := bootWorkload(t, "idle", Config{Memory: 64 << 20, CPUs: 2}).snapshot(SnapshotOptions{})
+	foreign := bytes.ReplaceAll(bytes.ReplaceAll(s.State(), []byte("cAMD"), []byte("cXYZ")), []byte("ntel"), []byte("nXYZ"))
+	for reason, unfit := range map[string]*snapshot.Snapshot{
+		"128 MiB of memory": larger,
+		"2 vCPUs":           wider,
+		"XYZ\" processor":   withState(t, s, foreign),
+		"upgrade ramify":    withState(t, s, slices.Concat(binary.LittleEndian.AppendUint32(nil, stateVersion+1), s.State()[4:])),
+		"malformed":         withState(t, s, s.State()[:3000]),
+	} {
+		wantError(t, r.Restore(r.ctx, unfit), "cannot be restored", reason)
+	}
+	r.do("verify")
+}
+
+// FuzzRestore gives KVM and the devices whatever state decodes.
+func FuzzRestore(f *testing.F) {
+	source := bootWorkload(f, "idle", Config{Memory: 64 << 20})
+	s, _ := source.snapshot(SnapshotOptions{})
+	f.Add(uint16(0), []byte{})
+	f.Add(uint16(24), []byte{0xff, 0xff, 0xff, 0xff})
+	f.Add(uint16(1800), bytes.Repeat([]byte{0xff}, 300))
+	f.Fuzz(func(t *testing.T, at uint16, patch []byte) {
+		state := s.State()
+		copy(state[int(at)%len(state):], patch)
+		r := newRig(t, Config{Memory: 64 << 20})
+		if err := r.Restore(r.ctx, withState(t, s, state)); err != nil && bytes.Equal(state, s.State()) {
+			t.Errorf("the unchanged state was refused: %v", err)
+		}
+	})
+}
