@@ -6,7 +6,8 @@ package api
 // [ExecOutput]. A GET of that path opens a WebSocket instead: the caller sends
 // this as a text message, both sides exchange binary messages (see [Stdin]),
 // and the daemon's last message is an [ExecEnd] as text, after which the caller
-// closes the socket. Closing it earlier kills the command.
+// closes the socket. Closing it earlier kills the command. The caller's further
+// text messages are of type [ExecControl].
 type ExecRequest struct {
 	Args []string `json:"args"`
 	// Env holds KEY=VALUE pairs, on top of the guest's own.
@@ -16,6 +17,9 @@ type ExecRequest struct {
 	TimeoutSecs float64 `json:"timeout_secs,omitempty"`
 	// Stdin says that input will follow on the WebSocket.
 	Stdin bool `json:"stdin,omitempty"`
+	// Terminal, on a WebSocket, gives the command a controlling terminal of this
+	// size, or of 80 by 24 if it is zero. All output then comes as [Stdout].
+	Terminal *WindowSize `json:"terminal,omitempty"`
 	// Remove removes the VM when the command ends or the caller goes away.
 	Remove bool `json:"remove,omitempty"`
 }
