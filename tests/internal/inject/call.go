@@ -23,13 +23,14 @@ const (
 	Unlink   Op = "unlink"
 	Memfd    Op = "memfd"
 	Send     Op = "send"
-	DirtyLog Op = "dirtylog" // the ioctl KVM_GET_DIRTY_LOG, and no other
+	DirtyLog Op = "dirtylog" // the ioctl KVM_GET_DIRTY_LOG
+	Ioctl    Op = "ioctl"    // any other; see [Supervisor.AllIoctls]
 )
 
 var ops = map[int32]Op{
 	unix.SYS_OPENAT: Open, unix.SYS_WRITE: Write, unix.SYS_PWRITE64: Write, unix.SYS_FSYNC: Sync, unix.SYS_FDATASYNC: Sync,
 	unix.SYS_RENAMEAT: Rename, unix.SYS_RENAMEAT2: Rename, unix.SYS_LINKAT: Link, unix.SYS_UNLINKAT: Unlink,
-	unix.SYS_MEMFD_CREATE: Memfd, unix.SYS_SENDMSG: Send, unix.SYS_IOCTL: DirtyLog,
+	unix.SYS_MEMFD_CREATE: Memfd, unix.SYS_SENDMSG: Send, unix.SYS_IOCTL: Ioctl,
 }
 
 // A Call is a system call that has not happened yet.
@@ -46,6 +47,9 @@ type Call struct {
 	// File is a path that opens the very file behind the call's descriptor, even
 	// one with no name, until the handler returns.
 	File string
+	// Request is an ioctl's number, and Argument the start of what it points to.
+	Request  uint32
+	Argument []byte
 }
 
 func decode(n notification, pid int) Call {
@@ -59,6 +63,11 @@ func decode(n notification, pid int) Call {
 		c.Path, c.To = t.path(n.args[0], n.args[1]), t.path(n.args[2], n.args[3])
 	case Memfd:
 		c.Path = t.text(n.args[0])
+	case Ioctl:
+		if c.Request, c.Argument = uint32(n.args[1]), t.read(n.args[2], 16); c.Request == kvmGetDirtyLog {
+			c.Op = DirtyLog
+		}
+		fallthrough
 	default:
 		c.File = t.descriptor(n.args[0])
 		c.Path, _ = os.Readlink(c.File) // a bad descriptor has none
@@ -76,16 +85,20 @@ func (t thread) descriptor(fd uint64) string {
 	return fmt.Sprintf("/proc/%d/fd/%d", t, int32(fd))
 }
 
-// text reads a string from the thread's memory.
-func (t thread) text(address uint64) string {
+// read returns up to size bytes of the thread's memory.
+func (t thread) read(address uint64, size int) []byte {
 	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", t))
 	if err != nil {
-		return ""
+		return nil
 	}
 	defer memory.Close()
-	buffer := make([]byte, unix.PathMax)
+	buffer := make([]byte, size)
 	n, _ := memory.ReadAt(buffer, int64(address)) // it is short at the end of a mapping
-	text, _, _ := bytes.Cut(buffer[:n], []byte{0})
+	return buffer[:n]
+}
+
+func (t thread) text(address uint64) string {
+	text, _, _ := bytes.Cut(t.read(address, unix.PathMax), []byte{0})
 	return string(text)
 }
 

@@ -23,6 +23,9 @@ type Handler func(Call) unix.Errno
 // A Supervisor answers the calls of the programs that it started, also of
 // descendants that outlive their parents. It is safe for concurrent use.
 type Supervisor struct {
+	// AllIoctls, if set before Start, shows every ioctl and not only DirtyLog.
+	AllIoctls bool
+
 	handler   atomic.Pointer[Handler]
 	processes processes
 

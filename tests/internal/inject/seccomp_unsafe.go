@@ -36,7 +36,7 @@ const (
 
 const kvmGetDirtyLog = 0x4010ae42
 
-func filter() []unix.SockFilter {
+func filter(allIoctls bool) []unix.SockFilter {
 	load := func(offset uint32) unix.SockFilter {
 		return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}
 	}
@@ -48,7 +48,7 @@ func filter() []unix.SockFilter {
 
 	program := []unix.SockFilter{load(archAt), skip(unix.AUDIT_ARCH_X86_64, 1, 0), allow, load(numberAt)}
 	for number, op := range ops {
-		if op != DirtyLog {
+		if op != Ioctl || allIoctls {
 			program = append(program, skip(uint32(number), 0, 1), notify)
 		}
 	}
@@ -56,11 +56,11 @@ func filter() []unix.SockFilter {
 }
 
 // installFilter filters the calling thread, and whatever it starts or becomes.
-func installFilter() (listener int, err error) {
+func installFilter(allIoctls bool) (listener int, err error) {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return 0, fmt.Errorf("giving up new privileges: %w", err)
 	}
-	code := filter()
+	code := filter(allIoctls)
 	program := unix.SockFprog{Len: uint16(len(code)), Filter: &code[0]}
 	// Without the second flag, each of the Go runtime's signals would restart a
 	// call that is being held, and the handler would see it twice.

@@ -19,6 +19,7 @@ type plan struct {
 	Program string
 	Socket  int // takes the filter's listener, or the text of an error
 	Volumes []Volume
+	Ioctls  bool
 }
 
 // A Volume is an empty file system of a fixed size that covers a folder, for one
@@ -40,7 +41,7 @@ func (s *Supervisor) Start(cmd *exec.Cmd, volumes ...Volume) error {
 	}
 	ours, theirs := os.NewFile(uintptr(pair[0]), "socket"), os.NewFile(uintptr(pair[1]), "socket")
 	defer ours.Close()
-	encoded, _ := json.Marshal(plan{cmd.Path, 3 + len(cmd.ExtraFiles), volumes}) // strings and numbers always encode
+	encoded, _ := json.Marshal(plan{cmd.Path, 3 + len(cmd.ExtraFiles), volumes, s.AllIoctls}) // strings and numbers always encode
 	cmd.Path, cmd.Env, cmd.ExtraFiles = self, append(cmd.Environ(), planVariable+"="+string(encoded)), append(cmd.ExtraFiles, theirs)
 	if len(volumes) > 0 {
 		unshareMounts(cmd)
@@ -116,7 +117,7 @@ func (p plan) become() error {
 		}
 	}
 	runtime.LockOSThread()
-	listener, err := installFilter()
+	listener, err := installFilter(p.Ioctls)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,112 @@
+package cpu
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ramify-vmm/ramify/kvm"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func newGroup(t *testing.T, count int) *Group {
+	t.Helper()
+	system, err := kvm.Open()
+	must(t, err)
+	vm, err := system.CreateVM()
+	must(t, err)
+	g, err := New(system, vm, count)
+	must(t, err)
+	t.Cleanup(func() { must(t, errors.Join(g.Close(), vm.Close(), system.Close())) })
+	return g
+}
+
+func save(t *testing.T, g *Group) *State {
+	t.Helper()
+	s := g.NewState()
+	must(t, errors.Join(g.SaveTime(&s.Time), g.Save(s)))
+	return s
+}
+
+func booted(t *testing.T, count int) *Group {
+	t.Helper()
+	g := newGroup(t, count)
+	must(t, g.Reset(func(r *kvm.Regs, _ *kvm.Sregs) { r.RAX, r.RFLAGS = 42, 2 }))
+	return g
+}
+
+func TestStateSurvivesEncodingAndAnotherMachine(t *testing.T) {
+	const lstar, mtrrBase = 0xc000_0082, 0x200
+	g := booted(t, 2)
+	second := g.VCPUs[1]
+	must(t, errors.Join(
+		g.setMSR(second, lstar, 0x1234), g.setMSR(second, mtrrBase, 0x5006),
+		second.SetDebugRegs(&kvm.DebugRegs{DB: [4]uint64{7}, DR6: 0xffff_0ff0, DR7: 0x400}),
+	))
+	data, err := save(t, g).AppendBinary(nil)
+	must(t, err)
+	var decoded State
+	if rest, err := decoded.Decode(append(data, "rest"...)); err != nil || string(rest) != "rest" {
+		t.Fatalf("decoding left %q, %v", rest, err)
+	}
+
+	other := newGroup(t, 2)
+	must(t, errors.Join(other.Check(&decoded, false), other.Load(&decoded), other.LoadTime(&decoded.Time)))
+	got := save(t, other)
+	if first, second := got.vcpus[0], got.vcpus[1]; first.Regs.RAX != 42 || second.MP != kvm.MPUninitialized || second.Debug.DB[0] != 7 ||
+		!slices.Contains(second.msrs, kvm.MSR{Index: lstar, Value: 0x1234}) || !slices.Contains(second.msrs, kvm.MSR{Index: mtrrBase, Value: 0x5006}) {
+		t.Errorf("the second machine holds RAX %d, run state %d, %+v and %x", first.Regs.RAX, second.MP, second.Debug, second.msrs)
+	}
+	if got.Time.Clock < decoded.Time.Clock {
+		t.Errorf("kvmclock went from %d back to %d", decoded.Time.Clock, got.Time.Clock)
+	}
+}
+
+func TestSavingAllocatesNothing(t *testing.T) {
+	g := booted(t, 1)
+	s := g.NewState()
+	if n := testing.AllocsPerRun(10, func() { must(t, errors.Join(g.SaveTime(&s.Time), g.Save(s))) }); n != 0 {
+		t.Errorf("%v allocations", n)
+	}
+}
+
+func TestUnfitHostIsNamed(t *testing.T) {
+	g := booted(t, 1)
+	change := func(s *State, function uint32, do func(*kvm.CPUIDEntry)) {
+		cpuid := slices.Clone(s.vcpus[0].cpuid)
+		do(&cpuid[slices.IndexFunc(cpuid, func(e kvm.CPUIDEntry) bool { return e.Function == function })])
+		s.vcpus[0].cpuid = cpuid
+	}
+	for reason, spoil := range map[string]func(*State){
+		"lacks (CPUID 0x1.0 ecx bit 5)": func(s *State) { change(s, 1, func(e *kvm.CPUIDEntry) { e.ECX |= 1 << 5 }) },
+		"was taken on a":                func(s *State) { change(s, 0, func(e *kvm.CPUIDEntry) { e.EBX++ }) },
+		"cannot be scaled":              func(s *State) { s.Time.KHz = 0 },
+	} {
+		s := save(t, g)
+		spoil(s)
+		if err := newGroup(t, 1).Check(s, true); err == nil || !strings.Contains(err.Error(), reason) {
+			t.Errorf("got the error %v, want one with %q", err, reason)
+		}
+	}
+}
+
+func TestFrequenciesAreAlikeWithinKVMsTolerance(t *testing.T) {
+	if !alike(2_000_500, 2_000_000) || alike(2_000_501, 2_000_000) || alike(1_999_499, 2_000_000) {
+		t.Error("the bound is not 250 ppm")
+	}
+}
+
+// Only the kvmclock pages are written by KVM itself, and KVM logs those.
+func TestKVMHasNoOtherWayIntoGuestMemory(t *testing.T) {
+	const asyncFaults, stealTime, endOfInterrupt = 1 << 4, 1 << 5, 1 << 6
+	if features := leaf(booted(t, 1).cpuid[0], 0x4000_0001, 0).EAX; features&(asyncFaults|stealTime|endOfInterrupt) != 0 || features == 0 {
+		t.Errorf("the guest is offered the paravirtual features %#x", features)
+	}
+}

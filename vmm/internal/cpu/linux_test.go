@@ -1,0 +1,40 @@
+//go:build linuxguest
+
+package cpu
+
+import (
+	"encoding/binary"
+	"errors"
+	"testing"
+
+	"github.com/ramify-vmm/ramify/kvm"
+)
+
+// These need a KVM that honours TSC offsets, as one that runs Linux does.
+
+func TestLinuxHostSetsOneOffsetAndEveryDeadline(t *testing.T) {
+	const lvtTimer, deadlineMode, spurious, enabled = 0x320, 2 << 17, 0xf0, 1 << 8
+	s := save(t, booted(t, 2))
+	for i := range s.vcpus {
+		binary.LittleEndian.PutUint32(s.vcpus[i].LAPIC.Regs[spurious:], enabled|0xff)
+		binary.LittleEndian.PutUint32(s.vcpus[i].LAPIC.Regs[lvtTimer:], deadlineMode|0xec)
+		s.vcpus[i].MP = kvm.MPRunnable
+	}
+	s.Time.TSC, s.Time.Clock = 1<<50, 1<<45
+	s.Time.deadlines = []uint64{1 << 51, 0}
+
+	g := newGroup(t, 2)
+	must(t, errors.Join(g.Check(s, true), g.Load(s), g.LoadTime(&s.Time)))
+	got := save(t, g).Time
+	if offsetOf(g.VCPUs[0]) != offsetOf(g.VCPUs[1]) {
+		t.Error("the vCPUs have different offsets")
+	}
+	const hour = 3600e9
+	if got.TSC-s.Time.TSC > hour || got.Clock-s.Time.Clock > hour {
+		t.Errorf("the clocks went from %+v to %+v", s.Time.instant, got.instant)
+	}
+	// The deadline that was zero is due, and stays until the vCPU has taken it.
+	if got.deadlines[0] != 1<<51 || got.deadlines[1] != s.Time.TSC {
+		t.Errorf("the deadlines are %#x", got.deadlines)
+	}
+}
