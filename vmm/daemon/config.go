@@ -10,14 +10,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
+	"log/slog"
 	"path/filepath"
 	"runtime/debug"
-	"strconv"
+	"slices"
 	"strings"
 	"time"
 
-	"github.com/ramify-vmm/ramify/guest/size"
 	"github.com/ramify-vmm/ramify/vmm/doctor"
 )
 
@@ -36,56 +35,27 @@ type Config struct {
 	// wait for the disk. The default is an eighth of the host's.
 	UnstoredBudget int64
 
+	// Listen is a TCP address that the API is also served on. It needs a
+	// TokenFile, or on loopback NoAuth.
+	Listen    string
+	TokenFile string
+	NoAuth    bool
+	// TLSCert and TLSKey are PEM files, and come together.
+	TLSCert, TLSKey string
+	// AllowPaths are the folders whose files a request may name.
+	AllowPaths []string
+
 	// Notify hears of notices and slow steps while the daemon starts or stops.
 	Notify func(string) `json:"-"`
 	// Log gets a copy of the daemon's log.
 	Log io.Writer `json:"-"`
 	// LogJSON makes the log's lines JSON objects.
-	LogJSON bool
+	LogJSON  bool
+	LogLevel slog.Level
 }
 
-// ConfigFromEnv reads RAMIFY_HOME, whose default is in the XDG data folder,
-// RAMIFY_SNAPSHOT_ROOT, RAMIFY_HOST, RAMIFY_BOOT_TIMEOUT and RAMIFY_UNSTORED_BUDGET.
-func ConfigFromEnv() (cfg Config, err error) {
-	cfg = Config{Home: os.Getenv("RAMIFY_HOME"), SnapshotRoot: os.Getenv("RAMIFY_SNAPSHOT_ROOT"), Host: os.Getenv("RAMIFY_HOST")}
-	if cfg.Home == "" {
-		data := os.Getenv("XDG_DATA_HOME")
-		if !filepath.IsAbs(data) { // the XDG specification says to ignore such a value
-			user, err := os.UserHomeDir()
-			if err != nil {
-				return cfg, fmt.Errorf("set RAMIFY_HOME, since %w", err)
-			}
-			data = filepath.Join(user, ".local", "share")
-		}
-		cfg.Home = filepath.Join(data, "ramify")
-	}
-	return cfg, errors.Join(
-		fromEnv("RAMIFY_BOOT_TIMEOUT", &cfg.BootTimeout, ParseDuration),
-		fromEnv("RAMIFY_UNSTORED_BUDGET", &cfg.UnstoredBudget, size.Parse))
-}
-
-func fromEnv[T any](name string, value *T, parse func(string) (T, error)) (err error) {
-	if text := os.Getenv(name); text != "" {
-		if *value, err = parse(text); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-	}
-	return nil
-}
-
-// ParseDuration reads a time of more than zero, such as "30s" or "1h30m". A
-// bare number is seconds.
-func ParseDuration(text string) (time.Duration, error) {
-	full := strings.TrimSpace(text)
-	if _, err := strconv.ParseFloat(full, 64); err == nil {
-		full += "s"
-	}
-	d, err := time.ParseDuration(full)
-	if err != nil || d <= 0 {
-		return 0, fmt.Errorf("%q is not a time of more than zero, such as 30s or 5m", text)
-	}
-	return d, nil
-}
+// ConfigFromEnv is [Load] with no flags.
+func ConfigFromEnv() (Config, error) { return Load(nil) }
 
 // resolved checks the settings and frees them from the working folder.
 func (c Config) resolved() (_ Config, err error) {
@@ -101,13 +71,19 @@ func (c Config) resolved() (_ Config, err error) {
 	if c.Notify == nil {
 		c.Notify = func(string) {}
 	}
-	if c.SnapshotRoot != "" {
-		if c.SnapshotRoot, err = filepath.Abs(c.SnapshotRoot); err != nil {
-			return c, err
+	paths := []*string{&c.Home, &c.SnapshotRoot, &c.TokenFile, &c.TLSCert, &c.TLSKey}
+	c.AllowPaths = slices.Clone(c.AllowPaths)
+	for i := range c.AllowPaths {
+		paths = append(paths, &c.AllowPaths[i])
+	}
+	for _, path := range paths {
+		if *path != "" {
+			if *path, err = filepath.Abs(*path); err != nil {
+				return c, err
+			}
 		}
 	}
-	c.Home, err = filepath.Abs(c.Home)
-	return c, err
+	return c, nil
 }
 
 // Version returns the version of the running program.

@@ -19,6 +19,8 @@ const (
 	logName    = "daemon.log"
 	noteName   = "home.json"
 	storeName  = "store"
+
+	settingsName = "ramify.toml"
 )
 
 const noteVersion = 1

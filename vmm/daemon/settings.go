@@ -1,0 +1,250 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ramify-vmm/ramify/guest/size"
+	"github.com/ramify-vmm/ramify/vmm/doctor"
+)
+
+// A Setting is one row of the table that flags, variables and the settings
+// file all go by.
+type Setting struct {
+	// Name is the flag without its dashes, and the key in the file.
+	Name string
+	// Kind names the value in a usage text. It is empty for a switch.
+	Kind string
+	Help string
+	// List says that the setting takes several values.
+	List bool
+
+	set func(c *Config, text string) error
+}
+
+const (
+	kindFile = "FILE"
+	kindDir  = "DIR"
+
+	// fileSetting names the settings file, and so cannot stand in it.
+	fileSetting = "config"
+)
+
+var table = []Setting{
+	{Name: fileSetting, Kind: kindFile, Help: "the settings file; by default ramify.toml in the home, if there is one",
+		set: func(*Config, string) error { return nil }},
+	{Name: "host", Kind: "KIND", Help: "where VMs run: auto (the default), kvm or emulated",
+		set: into(func(c *Config) *string { return &c.Host }, oneOf(doctor.Auto, doctor.KVM, doctor.Emulated))},
+	{Name: "snapshot-root", Kind: kindDir, Help: "where the store is kept; the home remembers it",
+		set: into(func(c *Config) *string { return &c.SnapshotRoot }, filepath.Abs)},
+	{Name: "boot-timeout", Kind: "TIME", Help: "how long a guest may take to answer; by default 1m, or 5m when emulated",
+		set: into(func(c *Config) *time.Duration { return &c.BootTimeout }, ParseDuration)},
+	{Name: "unstored-budget", Kind: "SIZE", Help: "memory for untagged branches, past which they wait for the disk; by default an eighth of the host's",
+		set: into(func(c *Config) *int64 { return &c.UnstoredBudget }, size.Parse)},
+	{Name: "listen", Kind: "ADDR", Help: "also serve the API on this TCP address, such as 127.0.0.1:8889",
+		set: into(func(c *Config) *string { return &c.Listen }, parseAddress)},
+	{Name: "token-file", Kind: kindFile, Help: "the file with the bearer token that callers on TCP must give",
+		set: into(func(c *Config) *string { return &c.TokenFile }, filepath.Abs)},
+	{Name: "no-auth", Help: "ask for no token on TCP, which must then be on loopback",
+		set: into(func(c *Config) *bool { return &c.NoAuth }, parseSwitch)},
+	{Name: "tls-cert", Kind: kindFile, Help: "serve TLS on TCP with this PEM certificate chain",
+		set: into(func(c *Config) *string { return &c.TLSCert }, filepath.Abs)},
+	{Name: "tls-key", Kind: kindFile, Help: "the PEM key of that certificate",
+		set: into(func(c *Config) *string { return &c.TLSKey }, filepath.Abs)},
+	{Name: "allow-path", Kind: kindDir, List: true, Help: "let requests name the files in this folder; may be repeated",
+		set: func(c *Config, text string) error {
+			dir, err := filepath.Abs(text)
+			c.AllowPaths = append(c.AllowPaths, dir)
+			return err
+		}},
+	{Name: "log-format", Kind: "FORMAT", Help: "text (the default) or json",
+		set: into(func(c *Config) *bool { return &c.LogJSON }, func(text string) (bool, error) {
+			format, err := oneOf("text", "json")(text)
+			return format == "json", err
+		})},
+	{Name: "log-level", Kind: "LEVEL", Help: "debug, which adds a line for every request, info (the default), warn or error",
+		set: func(c *Config, text string) error {
+			level, err := oneOf("debug", "info", "warn", "error")(text)
+			if err != nil {
+				return err
+			}
+			return c.LogLevel.UnmarshalText([]byte(level))
+		}},
+}
+
+// Settings lists what [Load] reads. Each Help ends with the setting's variable.
+func Settings() []Setting {
+	all := slices.Clone(table)
+	for i, s := range all {
+		all[i].Help += " (" + s.variable() + ")"
+	}
+	return all
+}
+
+func (s Setting) variable() string {
+	return "RAMIFY_" + strings.ToUpper(strings.ReplaceAll(s.Name, "-", "_"))
+}
+
+func (s Setting) isPath() bool { return s.Kind == kindFile || s.Kind == kindDir }
+
+// A source is one place's values for a setting.
+type source struct {
+	where string
+	texts []string
+	// dir is what relative paths start from, if not the working folder.
+	dir string
+}
+
+// Load makes a Config. Each setting comes from the first of these that has it:
+// flags, which maps names to the values given; its variable; the settings file.
+// The home is RAMIFY_HOME, by default in the XDG data folder.
+func Load(flags map[string][]string) (cfg Config, err error) {
+	if cfg.Home, err = findHome(); err != nil {
+		return cfg, err
+	}
+	path, required := filepath.Join(cfg.Home, settingsName), false
+	if named, ok := table[0].given(flags); ok {
+		path, required = named.texts[len(named.texts)-1], true
+	}
+	file, err := readSettings(path, required)
+	if err != nil {
+		return cfg, err
+	}
+	var errs []error
+	for _, s := range table {
+		from, ok := s.given(flags)
+		if !ok {
+			from = file[s.Name]
+		}
+		errs = append(errs, s.apply(&cfg, from))
+	}
+	return cfg, errors.Join(errs...)
+}
+
+// given returns the setting's flag, or else its variable.
+func (s Setting) given(flags map[string][]string) (source, bool) {
+	if texts := flags[s.Name]; len(texts) > 0 {
+		return source{where: "--" + s.Name, texts: texts}, true
+	}
+	text := os.Getenv(s.variable())
+	from := source{where: s.variable(), texts: []string{text}}
+	if s.List {
+		from.texts = strings.FieldsFunc(text, func(r rune) bool { return r == os.PathListSeparator })
+	}
+	return from, text != ""
+}
+
+func (s Setting) apply(c *Config, from source) error {
+	for _, text := range from.texts {
+		if strings.TrimSpace(text) == "" {
+			return fmt.Errorf("%s must not be empty", from.where)
+		}
+		if s.isPath() {
+			text = from.path(text)
+		}
+		if err := s.set(c, text); err != nil {
+			return fmt.Errorf("%s: %w", from.where, err)
+		}
+	}
+	return nil
+}
+
+// path does for a path what no shell has done if it comes from a file or follows a "=".
+func (from source) path(text string) string {
+	if rest, ok := strings.CutPrefix(text, "~/"); ok {
+		if user, err := os.UserHomeDir(); err == nil {
+			return filepath.Join(user, rest)
+		}
+	}
+	if from.dir == "" || filepath.IsAbs(text) {
+		return text
+	}
+	return filepath.Join(from.dir, text)
+}
+
+func findHome() (string, error) {
+	if home := os.Getenv("RAMIFY_HOME"); home != "" {
+		return home, nil
+	}
+	data := os.Getenv("XDG_DATA_HOME")
+	if !filepath.IsAbs(data) { // the XDG specification says to ignore such a value
+		user, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("set RAMIFY_HOME, since %w", err)
+		}
+		data = filepath.Join(user, ".local", "share")
+	}
+	return filepath.Join(data, "ramify"), nil
+}
+
+func into[T any](field func(*Config) *T, parse func(string) (T, error)) func(*Config, string) error {
+	return func(c *Config, text string) (err error) {
+		*field(c), err = parse(text)
+		return err
+	}
+}
+
+func oneOf(choices ...string) func(string) (string, error) {
+	return func(text string) (string, error) {
+		if choice := strings.ToLower(strings.TrimSpace(text)); slices.Contains(choices, choice) {
+			return choice, nil
+		}
+		last := len(choices) - 1
+		return "", fmt.Errorf("%q must be %s or %s", text, strings.Join(choices[:last], ", "), choices[last])
+	}
+}
+
+func parseSwitch(text string) (bool, error) {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "true", "yes", "on", "1":
+		return true, nil
+	case "false", "no", "off", "0":
+		return false, nil
+	}
+	return false, fmt.Errorf("%q must be true or false", text)
+}
+
+// parseAddress reads HOST:PORT. A port alone is on loopback.
+func parseAddress(text string) (string, error) {
+	address := strings.TrimSpace(text)
+	if !strings.Contains(address, ":") {
+		address = "127.0.0.1:" + address
+	}
+	_, port, err := net.SplitHostPort(address)
+	if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil {
+		return "", fmt.Errorf("%q is not a host and a port, such as 127.0.0.1:8889", text)
+	}
+	return address, nil
+}
+
+// ParseDuration reads a time of more than zero, such as "30s", "1h30m" or
+// "1d12h". A bare number is seconds.
+func ParseDuration(text string) (time.Duration, error) {
+	const day = 24 * time.Hour
+	bad := fmt.Errorf("%q is not a time of more than zero, such as 30s or 5m", text)
+	rest := strings.TrimSpace(text)
+	if _, err := strconv.ParseFloat(rest, 64); err == nil {
+		rest += "s"
+	}
+	var days time.Duration
+	if count, after, ok := strings.Cut(rest, "d"); ok {
+		hours, err := time.ParseDuration(count + "h")
+		if err != nil || strings.Trim(count, "0123456789.") != "" || hours > math.MaxInt64/(day/time.Hour) {
+			return 0, bad
+		}
+		days, rest = hours*(day/time.Hour), "0s"+after
+	}
+	d, err := time.ParseDuration(rest)
+	if err != nil || days+d <= 0 {
+		return 0, bad
+	}
+	return days + d, nil
+}
