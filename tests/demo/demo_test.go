@@ -1,0 +1,70 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/ramify-vmm/ramify/tests/internal/harness"
+)
+
+func TestPartsShowTheirFigures(t *testing.T) {
+	const host, time = `on (direct KVM|the emulated host):\n`, `[0-9.]+ (µs|ms|s)`
+	for name, c := range map[string]struct {
+		kind harness.Kind
+		play func(context.Context, stage) error
+		want string
+	}{
+		"Linux": {harness.Linux, branchLinux,
+			`(?s)(I went (left|right|straight on|home)\n.*){4}` + host +
+				` +the source's pause +` + time + `\n +dirty pages +[1-9]\d*\n( +first result of \w+ +` + time + `[^\n]*\n){3}`},
+		"Workload": {harness.Workload, comparison{written: "16M", rounds: 1}.play,
+			`(?s)ok: 20480 pages.*` + host + ` +full +` + time + `\n +live +` + time + `, which is \d+ times shorter`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
+			defer cancel()
+			var out strings.Builder
+			if err := perform(ctx, &out, c.kind, c.play); err != nil || !regexp.MustCompile(c.want).MatchString(out.String()) {
+				t.Errorf("the error is %v, and the output should match %s\n%s", err, c.want, &out)
+			}
+		})
+	}
+}
+
+func TestOnlyAVMsOwnEndingPasses(t *testing.T) {
+	for _, story := range []string{"left", beginning, beginning + " right", beginning + " right left"} {
+		if checkStory("a", story, "left") == nil {
+			t.Errorf("%q passed", story)
+		}
+	}
+}
+
+func TestInterruptLeavesNothing(t *testing.T) {
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	var home *harness.Home
+	err := perform(ctx, io.Discard, harness.Workload, func(ctx context.Context, s stage) error {
+		home = s.home
+		if _, err := s.show(ctx, "boot", "--workload", "idle", "--name", "w"); err != nil {
+			return err
+		}
+		interrupt()
+		_, err := s.show(ctx, "logs", "-f", "w")
+		return err
+	})
+	if !errors.Is(err, context.Canceled) {
+		t.Fatalf("the error is %v", err)
+	}
+	if left, err := home.Processes(); err != nil || len(left) > 0 {
+		t.Errorf("the processes %v are left, %v", left, err)
+	}
+	if _, err := os.Stat(home.Root); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("the home is left: %v", err)
+	}
+}
