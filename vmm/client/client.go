@@ -5,210 +5,122 @@
 package client
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
-	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/internal/unixsock"
 )
 
-// origin is a placeholder: the transport dials the socket whatever the URL says.
-const origin = "http://ramify"
+const (
+	connectTimeout = 30 * time.Second
+	// idleConnections lets concurrent callers keep their connections.
+	idleConnections = 64
+	// idleTimeout is below the daemon's own, so that a request is not sent on a
+	// connection which the daemon is closing: none but a GET may be repeated.
+	idleTimeout = 20 * time.Second
+)
 
 // A Client talks to one daemon. It is safe for concurrent use.
 type Client struct {
 	// Progress, if set before the first call, is told what long requests are doing.
 	Progress func(api.Progress)
 
-	http *http.Client
+	http   *http.Client
+	origin string      // the start of each URL
+	header http.Header // sent with each request
+	peer   string      // names the daemon in errors
 }
 
 // New returns a client of the daemon at a Unix socket. It does not connect yet.
 func New(socket string) *Client {
-	return &Client{http: &http.Client{Transport: &http.Transport{
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+	return &Client{
+		http: newHTTP(nil, func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return unixsock.Dial(ctx, socket)
-		},
-		DisableCompression:    true,
-		ExpectContinueTimeout: time.Minute,
-	}}}
-}
-
-// Close closes the connections that are not in use.
-func (c *Client) Close() { c.http.CloseIdleConnections() }
-
-// Health returns when the daemon has answered.
-func (c *Client) Health(ctx context.Context) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, origin+"/healthz", nil)
-	if err != nil {
-		return err
+		}),
+		origin: "http://ramify", // the socket is dialled whatever the URL says
+		header: http.Header{},
+		peer:   "the daemon (daemon.log in its home may say why)",
 	}
-	return c.do(req, new(api.Health))
 }
 
-// Status describes the daemon.
-func (c *Client) Status(ctx context.Context) (api.Status, error) {
-	return call[api.Status](ctx, c, http.MethodGet, route("status"), nil)
+// A Remote is a daemon that listens on TCP.
+type Remote struct {
+	// URL is http://HOST:PORT or https://HOST:PORT. A path may follow, for a
+	// daemon behind a reverse proxy. HOST:PORT alone means http, or https if
+	// there are Roots.
+	URL string
+	// Token may be empty for a daemon that asks for none. White space and a byte
+	// order mark around it are dropped, so the text of a token file will do.
+	Token string
+	// Roots, if set, are trusted in place of the system's authorities.
+	Roots *x509.CertPool
 }
 
-// Shutdown suspends or discards the VMs, and then the daemon ends.
-func (c *Client) Shutdown(ctx context.Context, req api.ShutdownRequest) (api.Shutdown, error) {
-	return call[api.Shutdown](ctx, c, http.MethodPost, route("shutdown"), req)
-}
-
-// A path is the elements of a URL's path, unescaped.
-type path []string
-
-func route(elements ...string) path { return elements }
-
-func (p path) url() (string, error) {
-	var b strings.Builder
-	b.WriteString(origin + "/" + api.Version)
-	for _, element := range p {
-		// No escaping keeps these from changing the route.
-		if element == "" || element == "." || element == ".." || element == "/" {
-			return "", &api.Error{Status: http.StatusBadRequest, Message: fmt.Sprintf("%q is not a name", element)}
-		}
-		b.WriteString("/" + url.PathEscape(element))
-	}
-	return b.String(), nil
-}
-
-func (p path) request(ctx context.Context, method string, body io.Reader) (*http.Request, error) {
-	u, err := p.url()
+// NewRemote returns a client of a daemon on TCP. It does not connect yet.
+func NewRemote(r Remote) (*Client, error) {
+	origin, err := r.origin()
 	if err != nil {
 		return nil, err
 	}
-	return http.NewRequestWithContext(ctx, method, u, body)
+	header := http.Header{}
+	if token := strings.TrimSpace(strings.TrimPrefix(r.Token, "\ufeff")); strings.ContainsFunc(token, unicode.IsControl) {
+		return nil, errors.New("the token must be one line of text")
+	} else if token != "" {
+		header.Set("Authorization", "Bearer "+token)
+	}
+	dialer := &net.Dialer{Timeout: connectTimeout}
+	return &Client{
+		http:   newHTTP(&tls.Config{RootCAs: r.Roots}, dialer.DialContext),
+		origin: origin, header: header, peer: "the daemon at " + origin,
+	}, nil
 }
 
-// call sends in, unless it is nil, as JSON, and decodes the answer.
-func call[Out any](ctx context.Context, c *Client, method string, p path, in any) (out Out, err error) {
-	var body []byte
-	if in != nil {
-		if body, err = json.Marshal(in); err != nil {
-			return out, err
-		}
-	}
-	req, err := p.request(ctx, method, bytes.NewReader(body))
-	if err != nil {
-		return out, err
-	}
-	req.Header.Set("Content-Type", "application/json")
-	err = c.do(req, &out)
-	return out, err
-}
-
-// upload streams body, but only once the daemon has found nothing else to refuse.
-func upload[Out any](ctx context.Context, c *Client, method string, p path, mediaType string, body io.Reader) (out Out, err error) {
-	req, err := p.request(ctx, method, io.NopCloser(body))
-	if err != nil {
-		return out, err
-	}
-	req.Header.Set("Content-Type", mediaType)
-	req.Header.Set("Expect", "100-continue")
-	err = c.do(req, &out)
-	return out, err
-}
-
-func (c *Client) delete(ctx context.Context, p path) error {
-	_, err := call[struct{}](ctx, c, http.MethodDelete, p, nil)
-	return err
-}
-
-func (c *Client) do(req *http.Request, out any) error {
-	req.Header.Set("Accept", "application/json, "+api.EventStream)
-	resp, err := c.http.Do(req)
-	if err != nil {
-		return broken(req.Context(), err)
-	}
-	defer resp.Body.Close()
-
-	status := resp.StatusCode
-	var body []byte
-	if resp.Header.Get("Content-Type") == api.EventStream {
-		status, body, err = c.follow(resp.Body)
-	} else {
-		body, err = io.ReadAll(resp.Body)
-	}
+// origin never quotes the URL, which may hold a secret.
+func (r Remote) origin() (string, error) {
+	text := strings.TrimSpace(r.URL)
 	switch {
-	case err != nil:
-		return broken(req.Context(), err)
-	case status >= http.StatusMultipleChoices:
-		return refusal(status, body)
-	case status == http.StatusNoContent:
-		return nil
+	case strings.Contains(text, "://"):
+	case r.Roots != nil:
+		text = "https://" + text
+	default:
+		text = "http://" + text
 	}
-	if err := json.Unmarshal(body, out); err != nil {
-		return fmt.Errorf("read the daemon's answer: %w", err)
+	u, err := url.Parse(text)
+	switch {
+	case err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https":
+		return "", errors.New("the daemon's URL must be http://HOST:PORT or https://HOST:PORT")
+	case u.User != nil || strings.ContainsAny(text, "?#"):
+		return "", errors.New("the daemon's URL must hold no user and no query; give the token apart from it")
+	case u.Scheme == "http" && r.Roots != nil:
+		return "", errors.New("a certificate to trust was given, so the daemon's URL must start with https://")
 	}
-	return nil
+	return strings.TrimRight(u.String(), "/"), nil
 }
 
-// follow reports the progress in an event stream and returns its result.
-func (c *Client) follow(stream io.Reader) (status int, body []byte, err error) {
-	events := json.NewDecoder(stream)
-	for {
-		var raw json.RawMessage
-		event := api.Event{Body: &raw}
-		if err := events.Decode(&event); err != nil {
-			return 0, nil, err
-		}
-		if event.Status != 0 {
-			return event.Status, raw, nil
-		}
-		if event.Progress != nil && c.Progress != nil {
-			c.Progress(*event.Progress)
-		}
+func newHTTP(secure *tls.Config, dial func(ctx context.Context, network, address string) (net.Conn, error)) *http.Client {
+	return &http.Client{
+		// A redirect could lead the token elsewhere, or run a command twice.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		Transport: &http.Transport{
+			DialContext:           dial,
+			TLSClientConfig:       secure,
+			TLSHandshakeTimeout:   connectTimeout,
+			MaxIdleConnsPerHost:   idleConnections,
+			IdleConnTimeout:       idleTimeout,
+			DisableCompression:    true,
+			ExpectContinueTimeout: time.Minute,
+		},
 	}
 }
 
-func refusal(status int, body []byte) error {
-	e := &api.Error{Status: status}
-	if json.Unmarshal(body, e) != nil || e.Message == "" {
-		e.Message = fmt.Sprintf("the daemon answered %d %s", status, http.StatusText(status))
-	}
-	return e
-}
-
-// refusalOf reads the refusal in a response that was expected to be a stream.
-func refusalOf(resp *http.Response) error {
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, api.MaxRequestBytes)) // the status alone will do
-	return refusal(resp.StatusCode, body)
-}
-
-// broken explains a failure of the connection.
-func broken(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	if u, ok := errors.AsType[*url.Error](err); ok {
-		err = u.Err
-	}
-	if source, ok := errors.AsType[sourceError](err); ok {
-		return source.error
-	}
-	return fmt.Errorf("no answer from the daemon (daemon.log in its home may say why): %w", err)
-}
-
-// A source is a reader of the caller's, whose errors are not the daemon's fault.
-type source struct{ io.Reader }
-
-type sourceError struct{ error }
-
-func (s source) Read(p []byte) (int, error) {
-	n, err := s.Reader.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = sourceError{err}
-	}
-	return n, err
-}
+// Close closes the connections that are not in use. The client stays usable.
+func (c *Client) Close() { c.http.CloseIdleConnections() }

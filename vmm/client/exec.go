@@ -8,10 +8,13 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"sync"
+	"syscall"
 	"time"
 	"unicode/utf8"
 
 	"github.com/coder/websocket"
+	"github.com/coder/websocket/wsjson"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
@@ -31,6 +34,22 @@ type Command struct {
 	Stdin io.Reader
 	// Stdout and Stderr may be nil. A slow writer slows the command down.
 	Stdout, Stderr io.Writer
+
+	// Terminal, if set, gives the command a controlling terminal. All its output
+	// goes to Stdout.
+	Terminal *Terminal
+	// Signals are passed on to the command's process group, or to its terminal's
+	// foreground group.
+	Signals <-chan syscall.Signal
+	// Connected, if set, is called once the VM is found, and before the command
+	// starts. An error keeps it from starting.
+	Connected func() error
+}
+
+// A Terminal describes a command's pseudo-terminal.
+type Terminal struct {
+	Size    api.WindowSize // 80 by 24 if zero
+	Resizes <-chan api.WindowSize
 }
 
 // Exec runs a command in a VM. A command that fails is not an error.
@@ -63,24 +82,32 @@ func (c *Client) exec(ctx context.Context, vm string, cmd Command, remove bool) 
 	if err != nil {
 		return api.Exit{}, err
 	}
-	u, err := route("sandboxes", vm, "exec").url()
+	u, err := c.url(route("sandboxes", vm, "exec"))
 	if err != nil {
 		return api.Exit{}, err
 	}
-	conn, resp, err := websocket.Dial(ctx, u, &websocket.DialOptions{HTTPClient: c.http}) //nolint:bodyclose // Dial owns the body
+	conn, resp, err := websocket.Dial(ctx, u, &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: c.header}) //nolint:bodyclose // Dial owns the body
 	if err != nil {
-		if resp != nil && resp.StatusCode >= http.StatusBadRequest {
+		if resp != nil && resp.StatusCode >= http.StatusMultipleChoices {
 			return api.Exit{}, refusalOf(resp)
 		}
-		return api.Exit{}, broken(ctx, err)
+		return api.Exit{}, c.broken(ctx, err)
 	}
 	defer func() { _ = conn.CloseNow() }()
 	conn.SetReadLimit(1 + api.MaxChunk)
+	if cmd.Connected != nil {
+		if err := cmd.Connected(); err != nil {
+			return api.Exit{}, err
+		}
+	}
 	if err := conn.Write(ctx, websocket.MessageText, start); err != nil {
-		return api.Exit{}, broken(ctx, err)
+		return api.Exit{}, c.broken(ctx, err)
 	}
 
 	ctx, cancel := context.WithCancelCause(ctx)
+	var controls sync.WaitGroup
+	controls.Go(func() { cmd.sendControls(ctx, conn) })
+	defer controls.Wait()
 	defer cancel(nil)
 	window := make(chan struct{}, api.StdinWindow)
 	if cmd.Stdin != nil {
@@ -90,28 +117,70 @@ func (c *Client) exec(ctx context.Context, vm string, cmd Command, remove bool) 
 			}
 		}()
 	}
-	exit, err := cmd.receive(ctx, conn, window)
+	exit, err := c.receive(ctx, conn, cmd, window)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
 	return exit, err
 }
 
-func (cmd Command) encode(remove bool) ([]byte, error) {
-	// JSON would silently replace the bytes that are not UTF-8.
-	for _, s := range slices.Concat(cmd.Args, cmd.Env, []string{cmd.Dir}) {
+// checkText refuses bytes that are not UTF-8, which JSON would silently replace.
+func checkText(texts ...string) error {
+	for _, s := range texts {
 		if !utf8.ValidString(s) {
-			return nil, fmt.Errorf("%q is not UTF-8; pass such bytes on the command's standard input", s)
+			return fmt.Errorf("%q is not UTF-8; pass such bytes in a file or on a command's standard input", s)
 		}
 	}
-	start, err := json.Marshal(api.ExecRequest{
+	return nil
+}
+
+func (cmd Command) encode(remove bool) ([]byte, error) {
+	if err := checkText(slices.Concat(cmd.Args, cmd.Env, []string{cmd.Dir})...); err != nil {
+		return nil, err
+	}
+	req := api.ExecRequest{
 		Args: cmd.Args, Env: cmd.Env, Dir: cmd.Dir,
 		TimeoutSecs: cmd.Timeout.Seconds(), Stdin: cmd.Stdin != nil, Remove: remove,
-	})
+	}
+	if cmd.Terminal != nil {
+		req.Terminal = &cmd.Terminal.Size
+	}
+	start, err := json.Marshal(req)
 	if len(start) > api.MaxRequestBytes {
 		return nil, fmt.Errorf("the command and its environment take %d bytes, and the limit is %d", len(start), api.MaxRequestBytes)
 	}
 	return start, err
+}
+
+// sendControls leaves a failure of the socket for its reader to find.
+func (cmd Command) sendControls(ctx context.Context, conn *websocket.Conn) {
+	signals := cmd.Signals
+	var resizes <-chan api.WindowSize
+	if cmd.Terminal != nil {
+		resizes = cmd.Terminal.Resizes
+	}
+	for {
+		var control api.ExecControl
+		select {
+		case <-ctx.Done():
+			return
+		case size, ok := <-resizes:
+			if !ok {
+				resizes = nil
+				continue
+			}
+			control.Resize = &size
+		case signal, ok := <-signals:
+			if !ok {
+				signals = nil
+				continue
+			}
+			control.Signal = int(signal)
+		}
+		if wsjson.Write(ctx, conn, control) != nil {
+			return
+		}
+	}
 }
 
 // sendInput returns only the errors of in. If the socket fails, its reader
@@ -142,13 +211,13 @@ func sendInput(ctx context.Context, conn *websocket.Conn, in io.Reader, window c
 	}
 }
 
-func (cmd Command) receive(ctx context.Context, conn *websocket.Conn, window <-chan struct{}) (api.Exit, error) {
+func (c *Client) receive(ctx context.Context, conn *websocket.Conn, cmd Command, window <-chan struct{}) (api.Exit, error) {
 	outputs := map[byte]io.Writer{api.Stdout: cmd.Stdout, api.Stderr: cmd.Stderr}
 	for {
 		kind, message, err := conn.Read(ctx)
 		switch {
 		case err != nil:
-			return api.Exit{}, broken(ctx, err)
+			return api.Exit{}, c.broken(ctx, err)
 		case kind == websocket.MessageText:
 			return ending(message)
 		case len(message) == 0:

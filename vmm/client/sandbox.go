@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"fmt"
 	"io"
 	"mime/multipart"
 	"net/http"
@@ -84,21 +83,5 @@ func (c *Client) Rollback(ctx context.Context, vm, tag string) (api.Rollback, er
 
 // Logs copies a VM's console to w, and with follow goes on until the VM ends.
 func (c *Client) Logs(ctx context.Context, vm string, w io.Writer, follow bool) error {
-	req, err := route("sandboxes", vm, "logs").request(ctx, http.MethodGet, nil)
-	if err != nil {
-		return err
-	}
-	req.URL.RawQuery = fmt.Sprintf("follow=%t", follow)
-	resp, err := c.http.Do(req)
-	if err != nil {
-		return broken(ctx, err)
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return refusalOf(resp)
-	}
-	if _, err := io.Copy(w, resp.Body); err != nil {
-		return fmt.Errorf("copy the console: %w", err)
-	}
-	return nil
+	return c.download(ctx, route("sandboxes", vm, "logs").with("follow", follow), w)
 }

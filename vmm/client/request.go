@@ -1,0 +1,214 @@
+package client
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+)
+
+// A path is the elements of a URL's path, unescaped, and its query.
+type path struct {
+	elements []string
+	query    url.Values
+}
+
+// route is a path below the API's version.
+func route(elements ...string) path {
+	return path{elements: append([]string{api.Version}, elements...), query: url.Values{}}
+}
+
+func topLevel(name string) path { return path{elements: []string{name}} }
+
+func (p path) with(key string, value any) path {
+	p.query.Add(key, fmt.Sprint(value))
+	return p
+}
+
+func (c *Client) url(p path) (string, error) {
+	var b strings.Builder
+	b.WriteString(c.origin)
+	for _, element := range p.elements {
+		// No escaping keeps these from changing the route.
+		if element == "" || element == "." || element == ".." || element == "/" {
+			return "", &api.Error{Status: http.StatusBadRequest, Message: fmt.Sprintf("%q is not a name", element)}
+		}
+		b.WriteString("/" + url.PathEscape(element))
+	}
+	if len(p.query) > 0 {
+		b.WriteString("?" + p.query.Encode())
+	}
+	return b.String(), nil
+}
+
+func (c *Client) request(ctx context.Context, method string, p path, body io.Reader) (*http.Request, error) {
+	u, err := c.url(p)
+	if err != nil {
+		return nil, err
+	}
+	req, err := http.NewRequestWithContext(ctx, method, u, body)
+	if err != nil {
+		return nil, err
+	}
+	req.Header = c.header.Clone()
+	return req, nil
+}
+
+// call sends in, unless it is nil, as JSON, and decodes the answer.
+func call[Out any](ctx context.Context, c *Client, method string, p path, in any) (out Out, err error) {
+	var body []byte
+	if in != nil {
+		if body, err = json.Marshal(in); err != nil {
+			return out, err
+		}
+	}
+	req, err := c.request(ctx, method, p, bytes.NewReader(body))
+	if err != nil {
+		return out, err
+	}
+	req.Header.Set("Content-Type", "application/json")
+	err = c.do(req, &out)
+	return out, err
+}
+
+// upload streams body, but only once the daemon has found nothing else to refuse.
+func upload[Out any](ctx context.Context, c *Client, method string, p path, mediaType string, body io.Reader) (out Out, err error) {
+	req, err := c.request(ctx, method, p, io.NopCloser(body))
+	if err != nil {
+		return out, err
+	}
+	req.Header.Set("Content-Type", mediaType)
+	req.Header.Set("Expect", "100-continue")
+	err = c.do(req, &out)
+	return out, err
+}
+
+func (c *Client) delete(ctx context.Context, p path) error {
+	_, err := call[struct{}](ctx, c, http.MethodDelete, p, nil)
+	return err
+}
+
+// download streams an answer to w.
+func (c *Client) download(ctx context.Context, p path, w io.Writer) error {
+	return c.stream(ctx, p, func(body io.Reader) error {
+		_, err := io.Copy(w, body)
+		return err
+	})
+}
+
+// stream calls use with an answer's body as it arrives.
+func (c *Client) stream(ctx context.Context, p path, use func(io.Reader) error) error {
+	req, err := c.request(ctx, http.MethodGet, p, nil)
+	if err != nil {
+		return err
+	}
+	resp, err := c.http.Do(req)
+	if err != nil {
+		return c.broken(ctx, err)
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return refusalOf(resp)
+	}
+	err = use(source{resp.Body})
+	if cut, ok := errors.AsType[sourceError](err); ok {
+		return cmp.Or(ctx.Err(), fmt.Errorf("the answer broke off (the daemon's log may say why): %w", cut.error))
+	}
+	return err
+}
+
+func (c *Client) do(req *http.Request, out any) error {
+	req.Header.Set("Accept", "application/json, "+api.EventStream)
+	resp, err := c.http.Do(req)
+	if err != nil {
+		return c.broken(req.Context(), err)
+	}
+	defer resp.Body.Close()
+
+	status := resp.StatusCode
+	var body []byte
+	if resp.Header.Get("Content-Type") == api.EventStream {
+		status, body, err = c.follow(resp.Body)
+	} else {
+		body, err = io.ReadAll(resp.Body)
+	}
+	switch {
+	case err != nil:
+		return c.broken(req.Context(), err)
+	case status >= http.StatusMultipleChoices:
+		return refusal(status, body)
+	case status == http.StatusNoContent:
+		return nil
+	}
+	if err := json.Unmarshal(body, out); err != nil {
+		return fmt.Errorf("read the daemon's answer: %w", err)
+	}
+	return nil
+}
+
+// follow reports the progress in an event stream and returns its result.
+func (c *Client) follow(stream io.Reader) (status int, body []byte, err error) {
+	events := json.NewDecoder(stream)
+	for {
+		var raw json.RawMessage
+		event := api.Event{Body: &raw}
+		if err := events.Decode(&event); err != nil {
+			return 0, nil, err
+		}
+		if event.Status != 0 {
+			return event.Status, raw, nil
+		}
+		if event.Progress != nil && c.Progress != nil {
+			c.Progress(*event.Progress)
+		}
+	}
+}
+
+func refusal(status int, body []byte) error {
+	e := &api.Error{Status: status}
+	if json.Unmarshal(body, e) != nil || e.Message == "" {
+		e.Message = fmt.Sprintf("the daemon answered %d %s", status, http.StatusText(status))
+	}
+	return e
+}
+
+// refusalOf reads the refusal in a response that was expected to be a stream.
+func refusalOf(resp *http.Response) error {
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, api.MaxRequestBytes)) // the status alone will do
+	return refusal(resp.StatusCode, body)
+}
+
+// broken explains a failure of the connection.
+func (c *Client) broken(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if u, ok := errors.AsType[*url.Error](err); ok {
+		err = u.Err
+	}
+	if source, ok := errors.AsType[sourceError](err); ok {
+		return source.error
+	}
+	return fmt.Errorf("no answer from %s: %w", c.peer, err)
+}
+
+// A source marks its reader's errors, to tell them from those of the copy's other end.
+type source struct{ io.Reader }
+
+type sourceError struct{ error }
+
+func (s source) Read(p []byte) (int, error) {
+	n, err := s.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = sourceError{err}
+	}
+	return n, err
+}
