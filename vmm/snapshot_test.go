@@ -184,3 +184,28 @@ func TestWriterThatNeverSettlesIsThrottledAndStillCaptured(t *testing.T) {
 	}
 	resume(t, s).do("verify")
 }
+
+// lateLog writes a page during each harvest, so the last one's lands in the pause.
+type lateLog struct {
+	mem   *dirtylog.Memory
+	count byte
+}
+
+func (l *lateLog) Harvest(dirty *dirtylog.Set) error {
+	l.count++
+	late := dirtylog.Run{First: 9000, Count: 1}
+	dirty.Add(late)
+	return l.mem.PeekPages(late, func(ram []byte) error { ram[0] = l.count; return nil })
+}
+
+func TestLastRoundReachesTheSnapshot(t *testing.T) {
+	source := bootWorkload(t, "idle", Config{Memory: 64 << 20})
+	log := &lateLog{mem: source.mem}
+	source.mem.Shadow().Track(log)
+	s, _ := source.snapshot(SnapshotOptions{})
+	got := make([]byte, 1)
+	_, err := s.Memory().ReadAt(got, 9000*dirtylog.PageSize)
+	if must(t, err); got[0] != log.count {
+		t.Errorf("the snapshot has the page of round %d, not of round %d", got[0], log.count)
+	}
+}

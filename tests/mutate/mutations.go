@@ -1,0 +1,126 @@
+package main
+
+import "slices"
+
+var (
+	dirtylogTests = tests{pkg: "./dirtylog", pattern: "."}
+	deviceTests   = tests{pkg: "./devices", pattern: "^Test"}
+	diskTests     = tests{pkg: "./vmm/internal/cow", pattern: "."}
+	timeTests     = tests{pkg: "./vmm/internal/cpu", pattern: "^TestLinux", linux: true}
+	orderTests    = tests{pkg: "./tests/order", pattern: "."}
+	replayTests   = tests{pkg: "./tests/faults", pattern: "PowerMayBeCut|WorkerSyncs"}
+)
+
+func storeTests(pattern string) tests   { return tests{pkg: "./snapshot", pattern: pattern} }
+func machineTests(pattern string) tests { return tests{pkg: "./vmm", pattern: pattern} }
+
+var mutations = slices.Concat(marks, capturing, restoring, storing)
+
+// unmarked makes a device write through the call that is meant for reading.
+func unmarked(mem, gpa, data string) string {
+	return mem + ".Peek(" + gpa + ", uint64(len(" + data + ")), func(ram []byte) error { copy(ram, " + data + "); return nil })"
+}
+
+const markMemory = "m.shadow.Mark(Run{first, (offset+n-1)/PageSize + 1 - first})"
+
+var marks = []mutation{
+	mutate("mark: writes to memory", dirtylogTests, "dirtylog/memory.go", replace("defer "+markMemory, "_ = first")),
+	mutate("mark: after the write, not before", dirtylogTests, "dirtylog/memory.go", replace("defer "+markMemory, markMemory)),
+	mutate("mark: 16-bit stores", dirtylogTests, "dirtylog/memory_unsafe.go", replace("aligned(m.Fill, gpa, 2", "aligned(m.Peek, gpa, 2")),
+	mutate("mark: 64-bit stores", dirtylogTests, "dirtylog/memory_unsafe.go", replace("aligned(m.Fill, gpa, 8", "aligned(m.Peek, gpa, 8")),
+	mutate("mark: discards", dirtylogTests, "dirtylog/memory.go",
+		replace("m.FillPages(r, func(ram []byte) error { return mapOver(ram, -1", "m.PeekPages(r, func(ram []byte) error { return mapOver(ram, -1")),
+	mutate("mark: mappings", dirtylogTests, "dirtylog/memory.go",
+		replace("m.FillPages(r, func(ram []byte) error { return mapOver(ram, int", "m.PeekPages(r, func(ram []byte) error { return mapOver(ram, int")),
+	mutate("mark: every page after a failed log read", dirtylogTests, "dirtylog/shadow.go", remove("s.fresh.Add(Run{Count: s.pages})")),
+	mutate("mark: in every view", dirtylogTests, "dirtylog/shadow.go", replace("range s.views {", "range s.views[:min(1, len(s.views))] {")),
+	mutate("mark: KVM's log", machineTests("OnlyWhatWasWritten"), "dirtylog/kvm.go", remove("dirty.orWords(base, bitmap)")),
+	mutate("mark: the slot above 4 GiB in its own place", machineTests("Above4GiB"), "dirtylog/kvm.go", remove("base += len(bitmap)")),
+	mutate("mark: virtio buffers", deviceTests, "devices/chain.go",
+		replace("b.each(p, offset, b.mem.Write)", "b.each(p, offset, func(gpa uint64, p []byte) error { return "+unmarked("b.mem", "gpa", "p")+" })")),
+	mutate("mark: the used ring", deviceTests, "devices/queue.go",
+		replace("q.mem.Write(q.Used+ringEntries+usedEntry*q.slot(), entry[:])", unmarked("q.mem", "q.Used+ringEntries+usedEntry*q.slot()", "entry[:]"))),
+	mutate("mark: the used index", deviceTests, "devices/queue.go",
+		replace("q.mem.Store16(q.Used+ringIndex, q.Next)", unmarked("q.mem", "q.Used+ringIndex", "le.AppendUint16(nil, q.Next)"))),
+	mutate("mark: the available event", deviceTests, "devices/queue.go",
+		replace("q.mem.Store16(q.availableEvent(), q.Next)", unmarked("q.mem", "q.availableEvent()", "le.AppendUint16(nil, q.Next)"))),
+	mutate("mark: VMGenID", deviceTests, "devices/genid.go", replace("g.mem.Write(g.gpa, id[:])", unmarked("g.mem", "g.gpa", "id[:]"))),
+	mutate("mark: the loaded kernel", machineTests("Outlives"), "vmm/internal/loader/copy.go", replace("c.mem.Write(addr, part)", unmarked("c.mem", "addr", "part"))),
+	mutate("mark: the boot tables", machineTests("StandsStill"), "vmm/boot.go",
+		replace("m.mem.Write(acpiAddr, tables(m.config.CPUs, m.disk.Size() > 0))", unmarked("m.mem", "acpiAddr", "tables(1, false)"))),
+	mutate("mark: writes to the disk", diskTests, "vmm/internal/cow/cow.go", remove("defer d.shadow.Mark(blocks)")),
+	mutate("mark: memory again after a failed snapshot", machineTests("AFailedOne"), "vmm/snapshot.go", remove("m.dirtyMemory.Return(c.memory.all)")),
+	mutate("mark: the disk again after a failed snapshot", machineTests("AFailedOne"), "vmm/snapshot.go", remove("m.dirtyDisk.Return(c.disk.all)")),
+	mutate("mark: what the oracle found", machineTests("FindsALostPage"), "vmm/verify.go", remove("wrong.Add(dirtylog.Run{First: r.First + i, Count: 1})")),
+	mutate("mark: the stored intervals", storeTests("Lineage"), "snapshot/builder.go",
+		replace("assign(base.memory.origins, m.DirtyMemory", "assign(nil, m.DirtyMemory")),
+	mutate("mark: a page that became zero", storeTests("ZeroPages"), "snapshot/builder.go", remove("d.given.Add(r)")),
+	mutate("mark: a page that became zero between rounds", storeTests("Lineage"), "snapshot/builder.go", remove("d.data.Has(number) || ")),
+}
+
+const (
+	group   = "vmm/internal/cpu/group.go"
+	harvest = "\tif err := m.mem.Shadow().Harvest(); err != nil {\n\t\treturn err\n\t}\n"
+)
+
+var capturing = []mutation{
+	mutate("save: finish the instruction in flight", machineTests("InFlight"), "vmm/vcpu.go",
+		replace("m.serve(id, exit)", "if m.serve(id, exit); m.gate.wanted.Load() {\nreturn\n}")),
+	mutate("save: drain the devices", machineTests("Drained"), "vmm/snapshot.go", remove("m.board.pause()")),
+	mutate("save: wait for the request in flight", deviceTests, "devices/virtio.go", replace("for t.busy && !t.resumed {", "for false {")),
+	mutate("save: keep other writers out", machineTests("HostWrites"), "dirtylog/memory.go", replace("if !m.alone {", "if false {")),
+	mutate("save: read the log in the pause", machineTests("AWriter"), "vmm/snapshot.go", remove(harvest)),
+	mutate("save: read the log last", orderTests, "vmm/snapshot.go", remove(harvest), replace("\tc.state.board = ", harvest+"\tc.state.board = ")),
+	mutate("save: take the disk's blocks once it is still", machineTests("Model"), "vmm/snapshot.go", remove("c.disk.next()")),
+	mutate("save: the last round's pages", machineTests("LastRound"), "vmm/snapshot.go", replace("c.stage.flush(c.builder.PutMemory)", "error(nil)")),
+	mutate("save: the run state first", orderTests, group, move("vcpu.Regs(&c.Regs)", "vcpu.MPState(&c.MP)")),
+	mutate("save: the deadline before the local APIC", orderTests, "vmm/snapshot.go",
+		replace("\tif m.frozen != nil {\n\t\tc.state.cpus.Time", "\t_ = m.cpus.Save(c.state.cpus)\n\tif m.frozen != nil {\n\t\tc.state.cpus.Time"),
+		replace("err := m.cpus.Save(c.state.cpus); err", "err := error(nil); err")),
+	mutate("save: the vector registers", machineTests("Outlives"), group, remove("vcpu.XSave(&c.XSave),"), remove("vcpu.SetXSave(&c.XSave),")),
+}
+
+var restoring = []mutation{
+	mutate("load: CPUID first", orderTests, group,
+		replace("append(g.cpuid, c.cpuid), vcpu.SetCPUID(c.cpuid)", "append(g.cpuid, c.cpuid), nil\n_ = vcpu.SetMSRs(c.msrs)\nerr = vcpu.SetCPUID(c.cpuid)")),
+	mutate("load: registers before events", orderTests, group, move("vcpu.SetEvents(&c.Events)", "vcpu.SetRegs(&c.Regs)")),
+	mutate("load: special registers before the local APIC", orderTests, group, move("vcpu.SetLAPIC(&c.LAPIC)", "vcpu.SetSregs(&c.Sregs)")),
+	mutate("load: the run state last", orderTests, group, move("vcpu.SetMPState(&c.MP)", "vcpu.SetRegs(&c.Regs)")),
+	mutate("load: local APICs before the IOAPIC", orderTests, group,
+		replace("\tused := g.cpuid != nil\n", "\tused := g.cpuid != nil\nfor i := range s.chips {\n_ = g.vm.SetIRQChip(&s.chips[i])\n}\n"),
+		replace("err := g.vm.SetIRQChip(&s.chips[i]); err", "_, err := i, error(nil); err")),
+	mutate("load: flush a used vCPU's translations", orderTests, group, remove("err = flushTLB(vcpu, c.Sregs)")),
+	mutate("load: interrupts after the controllers", orderTests, "vmm/restore.go", move("m.board.genID.Notify()", "m.cpus.Load(state.cpus)")),
+	mutate("load: time after the local APIC", orderTests, "vmm/restore.go",
+		remove("m.cpus.LoadTime(&state.cpus.Time), "), replace("\tm.setBase(s.Clone())\n\tm.workload", "\t_ = m.cpus.LoadTime(&state.cpus.Time)\n\tm.setBase(s.Clone())\n\tm.workload")),
+	mutate("load: tell the guest of the pause", orderTests, "vmm/restore.go", remove(", m.cpus.NotePause()")),
+	mutate("load: the TSC before its deadline", orderTests, "vmm/internal/cpu/time.go",
+		replace("\t\t// Check has refused", "\t\t_ = g.setMSR(vcpu, msrTSCDeadline, t.deadlines[0])\n\t\t// Check has refused")),
+	mutate("load: kvmclock", timeTests, "vmm/internal/cpu/time.go", replace("g.vm.SetClock(&kvm.Clock{Clock: t.Clock})", "error(nil)")),
+	mutate("load: one TSC offset for all", timeTests, "vmm/internal/cpu/time.go", replace("vcpu.SetTSCOffset(offset)", "vcpu.SetTSCOffset(offset + offsetOf(g.VCPUs[0])>>20)")),
+	mutate("load: a deadline of zero fires", timeTests, "vmm/internal/cpu/time.go", replace("cmp.Or(t.deadlines[i], t.TSC)", "cmp.Or(t.deadlines[i])")),
+	mutate("load: raise each pending line", deviceTests, "devices/virtio.go", remove("t.pin.force(state.InterruptStatus != 0)")),
+	mutate("load: poll the queues", deviceTests, "devices/virtio.go", replace("t.resumed = !t.closed\n\tt.wake()", "t.resumed = !t.closed")),
+	mutate("load: a new VMGenID", machineTests("GenerationID"), "vmm/restore.go", remove(", m.board.genID.Renew()")),
+	mutate("load: VMGenID after the marks are cleared", machineTests("GenerationID"), "vmm/restore.go",
+		replace("\tm.board.genID.Notify()", "\tm.dirtyMemory.Take()\n\tm.board.genID.Notify()")),
+	mutate("load: roll back what the guest wrote", machineTests("RollbackWrites"), "vmm/restore.go", replace("_ = mem.Shadow().Harvest()", "")),
+	mutate("load: roll back what snapshots since hold", machineTests("RollbackWrites"), "vmm/restore.go", replace("addRanges(stale, changed)", "_ = changed")),
+	mutate("load: roll back the disk", diskTests, "vmm/internal/cow/cow.go",
+		replace("\td.own, d.shadow = ", "\tif old := d.own; old != nil {\ndefer func() { d.own = old }()\n}\n\td.own, d.shadow = ")),
+}
+
+var storing = []mutation{
+	mutate("store: sync a file before it is named", replayTests, "snapshot/durable.go", remove("err = f.Sync()")),
+	mutate("store: layers durable before the manifest", replayTests, "snapshot/storelayer.go", replace("return syncDir(st.path(layersDir))", "return nil")),
+	mutate("store: the manifest durable before the tag", replayTests, "snapshot/tags.go", replace("return syncDir(st.path(manifestsDir))", "return nil")),
+	mutate("store: the tag durable before the answer", replayTests, "snapshot/names.go", replace("if err = syncDir(st.path(dir)); err", "if err = nil; err")),
+	mutate("store: a tag gone for good before its layers", replayTests, "snapshot/names.go", replace("if err := syncDir(st.path(dir)); err", "if err := error(nil); err")),
+	mutate("store: sync inside the pause of a diff", replayTests, "snapshot/builder.go", replace("\treturn d.file.Sync()", "\treturn nil")),
+	mutate("store: keep what a tag reaches", storeTests("AnyOrder"), "snapshot/collect.go", replace("users[id] > 0 ||", "users[id] > 1 ||")),
+	mutate("store: keep what is open", storeTests("OutlivesItsTag"), "snapshot/collect.go", remove(" || st.open[id] != nil")),
+	mutate("store: keep what is being committed", storeTests("BesideCommits"), "snapshot/collect.go", remove(" || st.pinned[id] > 0")),
+	mutate("store: keep all while a tag is unreadable", storeTests("Unreadable"), "snapshot/collect.go", replace("if e.err != nil {", "if e == nil {")),
+	mutate("store: hash a layer that was touched", storeTests("DamageIsReported"), "snapshot/storelayer.go", replace("st.stamps[id] == now", "st.stamps[id] != stamp{}")),
+	mutate("store: copy the pages that a merge moves", storeTests("Lineage"), "snapshot/builder.go", replace("d.copyFromBase(ctx, moved)", "d.copyFromBase(ctx, moved[:0])")),
+}
