@@ -208,6 +208,17 @@ func TestBadKernelsChangeNothing(t *testing.T) {
 	})
 }
 
+// Workers on the emulated host are out of sight, so this gives up on a guest where they are not.
+func TestLateGuestLeavesNoWorker(t *testing.T) {
+	t.Parallel()
+	tmp := t.TempDir()
+	r := harness.New(t, harness.Workload, "TMPDIR="+tmp, "RAMIFY_BOOT_TIMEOUT=20ms")
+	checkBadInput(t, r.Home, tmp, "", []badInput{
+		// It answers only after its writes, and no CPU faults in memory at 50 GiB/s.
+		{"boot --workload touch:1G --mem 2G", says("did not answer within 20ms")},
+	})
+}
+
 func TestKVMWithoutTheRightToIt(t *testing.T) {
 	t.Parallel()
 	r := harness.New(t, harness.Workload, "RAMIFY_HOST=kvm")
