@@ -1,0 +1,221 @@
+package faults
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/tests/internal/inject"
+)
+
+// A disk models what a power cut may leave of a store. It trusts no more than
+// POSIX promises: a file's contents are durable as of its last fsync, and a
+// folder's entries as of that folder's. Each folder's later changes may or may
+// not have been written.
+type disk struct {
+	home string
+
+	mu      sync.Mutex
+	nodes   map[uint64]*node   // guarded by mu; by inode
+	folders map[string]listing // guarded by mu: as last synced, by path below the home
+	moments []moment           // guarded by mu
+	owed    promises           // guarded by mu
+	err     error              // guarded by mu
+}
+
+// The folders that matter. Of the home's entries, only the store does.
+var diskFolders = []string{".", "store", "store/layers", "store/manifests", "store/tags", "store/images"}
+
+// A node is a file or folder. It is held open, so that no other gets its inode.
+type node struct {
+	file   *os.File
+	folder bool
+	synced *contents // nil if it never was
+}
+
+type contents struct{ data []byte }
+
+// A listing is a folder's entries.
+type listing map[string]*node
+
+// promises maps "tags/NAME" and "images/NAME" to what a user has been told is
+// there: an id, nothing, or anything.
+type promises map[string]string
+
+const (
+	nothing  = "nothing"
+	anything = "anything"
+)
+
+// A moment is an instant at which the power might go.
+type moment struct {
+	label           string
+	synced, current map[string]listing
+	contents        map[*node]*contents
+	owed            promises
+}
+
+func newDisk(home string) *disk {
+	return &disk{home: home, nodes: map[uint64]*node{}, folders: map[string]listing{}, owed: promises{}}
+}
+
+func (d *disk) close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, n := range d.nodes {
+		d.err = errors.Join(d.err, n.file.Close())
+	}
+	return d.err
+}
+
+// observe is told of each call that is about to go ahead.
+func (d *disk) observe(c inject.Call) {
+	path, ok := strings.CutPrefix(c.Path+"/", d.home+"/")
+	path = filepath.Clean(path)
+	ours := ok && (path == "." || strings.HasPrefix(path, "store"))
+	if !ours || !slices.Contains([]inject.Op{inject.Sync, inject.Rename, inject.Link, inject.Unlink}, c.Op) {
+		return
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.mark("before " + string(c.Op) + " " + path)
+	if c.Op != inject.Sync {
+		return
+	}
+	if n := d.node(c.File); n == nil {
+		return
+	} else if n.folder {
+		d.folders[path] = d.list(path)
+	} else {
+		data, err := io.ReadAll(io.NewSectionReader(n.file, 0, 1<<40))
+		n.synced, d.err = &contents{data}, errors.Join(d.err, err)
+	}
+}
+
+// promise records what a user has been told about a name. An empty value takes
+// that back, ahead of a request that changes the name.
+func (d *disk) promise(name, value string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.owed[name] = value; value == "" {
+		delete(d.owed, name)
+	}
+	d.mark("once " + name + " is " + value)
+}
+
+// mark needs mu.
+func (d *disk) mark(label string) {
+	m := moment{label, maps.Clone(d.folders), map[string]listing{}, map[*node]*contents{}, maps.Clone(d.owed)}
+	for _, path := range diskFolders {
+		m.current[path] = d.list(path)
+	}
+	for _, n := range d.nodes {
+		m.contents[n] = n.synced
+	}
+	d.moments = append(d.moments, m)
+}
+
+// list needs mu.
+func (d *disk) list(path string) listing {
+	l := listing{}
+	entries, err := os.ReadDir(filepath.Join(d.home, path))
+	d.note(err)
+	for _, entry := range entries {
+		if path == "." && entry.Name() != "store" || entry.Name() == "incoming" {
+			continue
+		}
+		if n := d.node(filepath.Join(d.home, path, entry.Name())); n != nil {
+			l[entry.Name()] = n
+		}
+	}
+	return l
+}
+
+// node returns nil for a file that has gone. It needs mu.
+func (d *disk) node(path string) *node {
+	f, err := os.Open(path)
+	if err != nil {
+		d.note(err)
+		return nil
+	}
+	var stat unix.Stat_t
+	d.note(unix.Fstat(int(f.Fd()), &stat))
+	if d.nodes[stat.Ino] == nil {
+		d.nodes[stat.Ino] = &node{file: f, folder: stat.Mode&syscall.S_IFDIR != 0}
+	} else {
+		d.note(f.Close())
+	}
+	return d.nodes[stat.Ino]
+}
+
+// note needs mu.
+func (d *disk) note(err error) {
+	if !errors.Is(err, fs.ErrNotExist) {
+		d.err = errors.Join(d.err, err)
+	}
+}
+
+// A wreck is a home after a power cut: its folders and files by path. A file that
+// was never synced has nil contents.
+type wreck struct {
+	kept    []string // the folders whose unsynced entries were written
+	folders []string
+	files   map[string]*contents
+}
+
+// wrecks returns one for each choice of the folders that have unsynced entries.
+func (m moment) wrecks() (all []wreck) {
+	unsynced := slices.DeleteFunc(slices.Clone(diskFolders), func(path string) bool { return maps.Equal(m.synced[path], m.current[path]) })
+	for choice := range 1 << len(unsynced) {
+		w := wreck{files: map[string]*contents{}}
+		for i, path := range unsynced {
+			if choice>>i&1 == 1 {
+				w.kept = append(w.kept, path)
+			}
+		}
+		w.add(m, ".")
+		all = append(all, w)
+	}
+	return all
+}
+
+func (w *wreck) add(m moment, dir string) {
+	w.folders = append(w.folders, dir)
+	entries := m.synced[dir]
+	if slices.Contains(w.kept, dir) {
+		entries = m.current[dir]
+	}
+	for _, name := range slices.Sorted(maps.Keys(entries)) {
+		if n, path := entries[name], filepath.Join(dir, name); n.folder {
+			w.add(m, path)
+		} else {
+			w.files[path] = m.contents[n]
+		}
+	}
+}
+
+func (w wreck) equal(other wreck) bool {
+	return slices.Equal(w.folders, other.folders) && maps.Equal(w.files, other.files)
+}
+
+func (w wreck) build(home string) (err error) {
+	for _, dir := range w.folders {
+		err = errors.Join(err, os.MkdirAll(filepath.Join(home, dir), 0o700))
+	}
+	for path, c := range w.files {
+		if c == nil {
+			c = &contents{}
+		}
+		err = errors.Join(err, os.WriteFile(filepath.Join(home, path), c.data, 0o600))
+	}
+	return err
+}

@@ -1,0 +1,243 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/snapshot"
+	"github.com/ramify-vmm/ramify/tests/internal/inject"
+	"github.com/ramify-vmm/ramify/vmm/api"
+)
+
+// eachTaking runs a subtest for each, side by side.
+func eachTaking(t *testing.T, run func(*testing.T, taking), takings ...taking) {
+	t.Parallel()
+	for _, tk := range takings {
+		t.Run(tk.name, func(t *testing.T) {
+			t.Parallel()
+			run(t, tk)
+		})
+	}
+}
+
+// wantRefusal checks what must hold after any request that failed for a cause.
+func (r rig) wantRefusal(err error, cause string, s subject) {
+	r.Helper()
+	if err == nil || !strings.Contains(err.Error(), cause) {
+		r.Fatalf("the request gave %v, want an error that says %q", err, cause)
+	}
+	if tags := r.tags(); !slices.Equal(tags, []string{baseTag}) {
+		r.Fatalf("after %q the tags are %q", err, tags)
+	}
+	if vms := r.vms(); len(vms) != 1 || vms[0].ID != s.ID || vms[0].State != api.StateRunning {
+		r.Fatalf("after %q the VMs are %+v", err, vms)
+	}
+}
+
+func TestEachCallOfASnapshotMayFail(t *testing.T) {
+	eachTaking(t, func(t *testing.T, tk taking) {
+		r := newRig(t)
+		stages := slices.DeleteFunc(tk.stages(r), func(s stage) bool {
+			if tk.request.N > 0 { // what a child adds, and the tag that it must then give up
+				return s.place != inRecord && s.place != "tags" || s.op == inject.Unlink
+			}
+			return !s.ofSnapshot() && s.op != inject.Send
+		})
+		t.Logf("%d stages", len(stages))
+		for i, target := range stages {
+			r.step(target.String(), func(r rig) { r.failAt(target, tk, fmt.Sprint("tag-", i)) })
+		}
+		r.restart()
+		if tags := r.tags(); !slices.Equal(tags, []string{baseTag}) {
+			t.Errorf("after a restart the tags are %q", tags)
+		}
+		r.wantTidy()
+	}, takeLive, takeDiff, takeFull, takeSuspend, takeChild)
+}
+
+func (r rig) failAt(target stage, tk taking, tag string) {
+	const errno = unix.EIO
+	s := r.fresh(dirtyBytes)
+	var err error
+	reached := r.at(target, func() { _, err = tk.do(r.ctx(), r, s.ID, tag) }, func(inject.Call) unix.Errno { return errno })
+
+	// A failed link has a copy to fall back on. Records, messages and the opening of
+	// layers also serve work that the request does not depend on.
+	opensLayer := target.op == inject.Open && slices.Contains([]string{inRAM, inUnnamed, "a file in layers"}, target.place)
+	vital := target.ofSnapshot() && target.op != inject.Link && !opensLayer
+	switch {
+	case vital && !reached:
+		r.Fatalf("the request did not come to this stage, and gave %v", err)
+	case vital || err != nil:
+		r.wantRefusal(err, errno.Error(), s)
+		r.wantNextSnapshot(s)
+	default:
+		r.Logf("the request succeeded; it came to this stage: %t", reached)
+		r.wantTag(tag, s.sum)
+		if !tk.suspends {
+			r.wantNextSnapshot(s)
+		}
+	}
+	r.clear()
+}
+
+// A failed write-back is reported once, to whoever syncs first. That must be the
+// worker, which can still take the pages again.
+func TestWorkerSyncsPagesAndThenIndex(t *testing.T) {
+	eachTaking(t, func(t *testing.T, tk taking) {
+		var order strings.Builder
+		for _, s := range tk.stages(newRig(t)) {
+			if s.role == workerRole && s.op != inject.Open {
+				order.WriteString(string(s.op) + " ")
+			}
+		}
+		if want := regexp.MustCompile(`dirtylog (write )+fsync (write )+fsync send`); !want.MatchString(order.String()) {
+			t.Errorf("the worker's calls are %q, want %q", &order, want)
+		}
+	}, takeDiff, takeFull)
+}
+
+func TestFullDiskRefusesASnapshot(t *testing.T) {
+	eachTaking(t, func(t *testing.T, tk taking) {
+		r := emptyRig(t)
+		r.must(os.MkdirAll(r.store, 0o700))
+		r.start(inject.Volume{Dir: r.store, Bytes: 2 << 20})
+		r.makeBase()
+		volume := fmt.Sprintf("/proc/%d/root%s", r.daemon.Process.Pid, r.store)
+		ballast := filepath.Join(volume, "ballast")
+
+		// Each step of room takes the request a little further.
+		stride := int64(4096)
+		if tk.name == takeFull.name {
+			stride *= 8
+		}
+		for room, stored := int64(0), false; !stored; room += stride {
+			r.step(fmt.Sprint(room, " bytes free"), func(r rig) {
+				s := r.fresh("8K")
+				r.fill(ballast, room)
+				_, err := tk.do(r.ctx(), r, s.ID, "full")
+				if stored = err == nil && room > 0; stored {
+					r.wantTag("full", s.sum)
+					return
+				}
+				r.wantRefusal(err, unix.ENOSPC.Error(), s)
+				r.wantVM(s.ID, s.sum)
+				r.must(os.Remove(ballast))
+				r.wantOnlyBaseIn(volume)
+				r.wantNextSnapshot(s)
+				r.remove(s.ID)
+				r.eventually(func() error { return r.untidy(volume) })
+			})
+		}
+	}, takeLive, takeDiff, takeFull, takeSuspend)
+}
+
+// fill writes a file that leaves room bytes of its file system free.
+func (r rig) fill(path string, room int64) {
+	r.Helper()
+	f, err := os.Create(path)
+	r.must(err)
+	defer f.Close()
+	for err == nil {
+		_, err = f.Write(make([]byte, 64<<10))
+	}
+	if !errors.Is(err, unix.ENOSPC) {
+		r.Fatal(err)
+	}
+	info, err := f.Stat()
+	r.must(err)
+	r.must(f.Truncate(info.Size() - room))
+}
+
+// wantOnlyBaseIn checks what a next daemon would find, since a volume cannot be handed to one.
+func (r rig) wantOnlyBaseIn(store string) {
+	r.Helper()
+	r.withCopy(store, func(st *snapshot.Store) error {
+		tags, err := st.Tags()
+		if err == nil && (len(tags) != 1 || tags[0].Name != baseTag || tags[0].Err != nil) {
+			err = fmt.Errorf("the store has the tags %+v", tags)
+		}
+		return err
+	})
+}
+
+func TestRequestMayBeCancelledAtEachStage(t *testing.T) {
+	eachTaking(t, func(t *testing.T, tk taking) {
+		r := newRig(t)
+		stages, undone := landmarks(tk.stages(r)), 0
+		for _, target := range stages {
+			r.step(target.String(), func(r rig) {
+				if r.cancelAt(target, tk) {
+					undone++
+				}
+			})
+		}
+		// The daemon hears of a cancellation a moment later, and past the tag's
+		// rename it may finish instead.
+		t.Logf("%d of %d requests were undone", undone, len(stages))
+		if undone == 0 {
+			t.Error("no cancellation took effect")
+		}
+		r.restart()
+		r.wantTidy()
+	}, takeChild, takeDiff, takeSuspend)
+}
+
+// cancelAt checks that a request does all or nothing, and says which.
+func (r rig) cancelAt(target stage, tk taking) (undone bool) {
+	const tag = "cancelled"
+	s := r.fresh(dirtyBytes)
+	ctx, cancel := context.WithCancel(r.ctx())
+	defer cancel()
+	returned := make(chan struct{})
+	_, err := r.holding(target, func() error {
+		defer close(returned)
+		_, err := tk.do(ctx, r, s.ID, tag)
+		return err
+	}, func() {
+		cancel()
+		<-returned
+		r.must(r.api.Health(r.ctx())) // gives the daemon time to see the closed connection
+	})
+	if err != nil && !errors.Is(err, context.Canceled) {
+		r.Fatal(err)
+	}
+
+	// Asking again is refused until the daemon has finished with the first request.
+	r.eventually(func() error {
+		_, err = r.api.Branch(r.ctx(), s.ID, api.BranchRequest{Tag: tag, Verify: true})
+		if err != nil && strings.Contains(err.Error(), "is being written") {
+			return err
+		}
+		return nil
+	})
+	vms := 1
+	switch undone = err == nil; {
+	case undone:
+	case tk.suspends && isNotFound(err):
+		vms = 0
+	case !tk.suspends && strings.Contains(err.Error(), "exists"):
+		vms += tk.request.N
+	default:
+		r.Fatalf("asking again: %v", err)
+	}
+	r.wantTag(tag, s.sum)
+	left := r.vms()
+	if len(left) != vms {
+		r.Fatalf("want %d VMs, have %+v", vms, left)
+	}
+	for _, vm := range left {
+		r.wantVM(vm.ID, s.sum)
+	}
+	r.clear()
+	return undone
+}

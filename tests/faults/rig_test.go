@@ -1,0 +1,321 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ramify-vmm/ramify/snapshot"
+	"github.com/ramify-vmm/ramify/tests/internal/harness"
+	"github.com/ramify-vmm/ramify/tests/internal/inject"
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/client"
+)
+
+func TestMain(m *testing.M) {
+	inject.Main()
+	m.Run()
+}
+
+const (
+	// patience bounds one request, or one wait, on a slow and busy machine.
+	patience = 2 * time.Minute
+
+	guestMemory int64 = 64 << 20
+	// The guest writes only when told to, so its sum tells one state from another.
+	guestWorkload = "touch:256K"
+
+	// baseTag is the state that fresh VMs start from.
+	baseTag = "base"
+)
+
+// A rig is a home whose daemons run under a supervisor. Its methods end the test
+// when they fail.
+type rig struct {
+	*testing.T
+	*site
+}
+
+// A site is the part of a rig that subtests share.
+type site struct {
+	home  *harness.Home
+	store string
+	calls *inject.Supervisor
+
+	daemon    *harness.Daemon
+	daemonPID atomic.Int64
+	api       *client.Client
+}
+
+// emptyRig has no daemon yet.
+func emptyRig(t *testing.T) rig {
+	t.Helper()
+	home := harness.New(t, harness.Workload).Home
+	if home.Host != api.HostKVM {
+		t.Fatal("these tests need KVM on their own kernel; run them with go test -exec 'emuexec -need ring3'")
+	}
+	r := rig{t, &site{home: home, store: filepath.Join(home.Dir, "store")}}
+	var err error
+	r.calls, err = inject.New()
+	r.must(err)
+	t.Cleanup(func() {
+		if r.api != nil {
+			r.api.Close()
+		}
+		if err := r.calls.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return r
+}
+
+// newRig has a daemon, the base tag and no VM.
+func newRig(t *testing.T) rig {
+	t.Helper()
+	r := emptyRig(t)
+	r.start()
+	r.makeBase()
+	return r
+}
+
+func (r rig) makeBase() {
+	r.Helper()
+	vm := r.boot()
+	r.tag(vm.ID, baseTag)
+	r.remove(vm.ID)
+}
+
+// step runs a subtest. Once one has failed the home is suspect, so the rest are not run.
+func (r rig) step(name string, run func(rig)) {
+	r.Helper()
+	if !r.Run(name, func(t *testing.T) { run(rig{t, r.site}) }) {
+		r.FailNow()
+	}
+}
+
+func (r rig) must(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+// ctx is the context for one request.
+func (r rig) ctx() context.Context {
+	ctx, cancel := context.WithTimeout(r.Context(), patience)
+	r.Cleanup(cancel)
+	return ctx
+}
+
+// eventually waits for work that the daemon does in the background and announces
+// to nobody. check says what is still amiss.
+func (r rig) eventually(check func() error) {
+	r.Helper()
+	deadline := time.Now().Add(patience)
+	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			r.Fatal(err)
+		}
+		time.Sleep(pause)
+	}
+}
+
+func (r rig) start(volumes ...inject.Volume) {
+	r.Helper()
+	var err error
+	r.daemon, err = r.home.Serve(r.ctx(), func(cmd *exec.Cmd) error { return r.calls.Start(cmd, volumes...) })
+	r.must(err)
+	r.daemonPID.Store(int64(r.daemon.Process.Pid))
+	r.api = r.home.Client()
+}
+
+// restart kills the daemon, if it lives, and starts the next.
+func (r rig) restart() {
+	r.Helper()
+	r.daemon.Kill()
+	r.api.Close()
+	r.start()
+}
+
+func bootRequest(name string) api.CreateRequest {
+	return api.CreateRequest{Name: name, Workload: guestWorkload, MemoryBytes: new(guestMemory)}
+}
+
+func (r rig) create(req api.CreateRequest) api.Sandbox {
+	r.Helper()
+	vms, err := r.api.Create(r.ctx(), req, nil)
+	r.must(err)
+	return vms[0]
+}
+
+func (r rig) boot() api.Sandbox {
+	r.Helper()
+	return r.create(bootRequest(""))
+}
+
+func (r rig) resume(tag string) api.Sandbox {
+	r.Helper()
+	return r.create(api.CreateRequest{SnapshotTag: tag})
+}
+
+func (r rig) branch(vm string, req api.BranchRequest) api.Branch {
+	r.Helper()
+	b, err := r.api.Branch(r.ctx(), vm, req)
+	r.must(err)
+	return b
+}
+
+func (r rig) tag(vm, tag string) api.Branch {
+	r.Helper()
+	return r.branch(vm, api.BranchRequest{Tag: tag})
+}
+
+func (r rig) remove(vms ...string) {
+	r.Helper()
+	for _, vm := range vms {
+		r.must(r.api.Remove(r.ctx(), vm))
+	}
+}
+
+func (r rig) untag(tags ...string) {
+	r.Helper()
+	for _, tag := range tags {
+		r.must(r.api.RemoveSnapshot(r.ctx(), tag))
+	}
+}
+
+func (r rig) vms() []api.Sandbox {
+	r.Helper()
+	vms, err := r.api.Sandboxes(r.ctx())
+	r.must(err)
+	return vms
+}
+
+func (r rig) status() api.Status {
+	r.Helper()
+	status, err := r.api.Status(r.ctx())
+	r.must(err)
+	return status
+}
+
+func (r rig) tags() (names []string) {
+	r.Helper()
+	all, err := r.api.Snapshots(r.ctx())
+	r.must(err)
+	for _, s := range all {
+		names = append(names, s.Tag)
+	}
+	return names
+}
+
+func isNotFound(err error) bool {
+	refusal, ok := errors.AsType[*api.Error](err)
+	return ok && refusal.Status == http.StatusNotFound
+}
+
+// exec runs a command of the workload guest, which must succeed.
+func (r rig) exec(vm string, args ...string) string {
+	r.Helper()
+	var out, complaint strings.Builder
+	exit, err := r.api.Exec(r.ctx(), vm, client.Command{Args: args, Stdout: &out, Stderr: &complaint})
+	if err != nil || exit.ExitCode != 0 {
+		r.Fatalf("%q in VM %s: exit code %d, %v\n%s%s", args, vm, exit.ExitCode, err, &out, &complaint)
+	}
+	return strings.TrimSpace(out.String())
+}
+
+// A subject is a VM with pages that no snapshot has yet, and its guest's sum.
+type subject struct {
+	api.Sandbox
+	sum string
+}
+
+// dirty has a guest write size bytes at offset.
+func (r rig) dirty(vm api.Sandbox, size, offset string) subject {
+	r.Helper()
+	r.exec(vm.ID, "touch", size, offset)
+	return subject{vm, r.exec(vm.ID, "sum")}
+}
+
+// fresh resumes the base tag and writes to it, so that every attempt makes the
+// same calls. It returns when the daemon has replaced the spare worker.
+func (r rig) fresh(size string) subject {
+	r.Helper()
+	s := r.dirty(r.resume(baseTag), size, "128K")
+	r.eventually(func() error {
+		if r.status().SpareWorkers == 0 {
+			return errors.New("the daemon keeps no spare worker")
+		}
+		return nil
+	})
+	return s
+}
+
+// wantVM checks that a VM runs, has no stale page and is in the state with this sum.
+func (r rig) wantVM(vm, sum string) {
+	r.Helper()
+	r.exec(vm, "verify")
+	if got := r.exec(vm, "sum"); got != sum {
+		r.Fatalf("VM %s has the sum %s, want %s", vm, got, sum)
+	}
+}
+
+// wantTag checks a tag's files, and a VM that resumes from it.
+func (r rig) wantTag(tag, sum string) {
+	r.Helper()
+	if v, err := r.api.Verify(r.ctx(), tag); err != nil || !v.OK {
+		r.Fatalf("verifying %s: %+v, %v", tag, v, err)
+	}
+	vm := r.resume(tag)
+	r.wantVM(vm.ID, sum)
+	r.remove(vm.ID)
+}
+
+// wantNextSnapshot checks that a VM runs on, and that its next snapshot lacks nothing.
+func (r rig) wantNextSnapshot(s subject) {
+	r.Helper()
+	r.wantVM(s.ID, s.sum)
+	b := r.branch(s.ID, api.BranchRequest{N: 1, Verify: true})
+	if !b.Verified {
+		r.Fatal("the snapshot was not verified")
+	}
+	r.wantVM(b.Children[0], s.sum)
+	r.remove(b.Children...)
+}
+
+// names lists a folder, which may have gone.
+func (r rig) names(path ...string) (names []string) {
+	r.Helper()
+	entries, err := os.ReadDir(filepath.Join(path...))
+	if !errors.Is(err, fs.ErrNotExist) {
+		r.must(err)
+	}
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}
+
+// withCopy opens a copy of a store that a daemon has locked.
+func (r rig) withCopy(store string, use func(*snapshot.Store) error) {
+	r.Helper()
+	dir := r.TempDir()
+	r.eventually(func() error { // the collector may take a file from under the copy
+		return errors.Join(os.RemoveAll(dir), os.CopyFS(dir, os.DirFS(store)))
+	})
+	st, err := snapshot.Open(dir)
+	r.must(err)
+	r.must(errors.Join(use(st), st.Close()))
+}
