@@ -149,6 +149,21 @@ func TestEveryWriteToTheRingsIsMarked(t *testing.T) {
 	}
 }
 
+// With no avail_event after them, the used entries can have a page to themselves.
+func TestUsedEntryIsMarkedOnItsOwn(t *testing.T) {
+	d := newDriver(t)
+	d.features &^= featureEventIndex
+	plugEntropy(d)
+	q := layout(0, 8)
+	q.Used -= ringEntries
+	d.negotiate()
+	d.addQueue(q)
+	d.ready()
+	buffer := d.room(32)
+	d.rings[0].submit(buffer)
+	equal(t, "pages written", d.written(), pagesOf(buffer.gpa, q.Used, q.Used+ringEntries))
+}
+
 func TestPollingAnIdleQueueMarksNothing(t *testing.T) {
 	_, r := pausedEntropy(t)
 	r.submit(r.room(8))
