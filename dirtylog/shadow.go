@@ -112,6 +112,14 @@ func (v *View) TakeInto(dst *Set) {
 	v.pending.Clear()
 }
 
+// Count returns how many pages [View.Take] would return, and takes none.
+func (v *View) Count() int {
+	v.shadow.mu.Lock()
+	defer v.shadow.mu.Unlock()
+	v.shadow.publish()
+	return v.pending.Count()
+}
+
 // Return puts back pages that were taken for work that then failed.
 func (v *View) Return(taken *Set) {
 	v.shadow.mu.Lock()

@@ -57,6 +57,18 @@ func TestSnapshotHoldsOnlyWhatWasWritten(t *testing.T) {
 	}
 }
 
+func TestLiveSnapshotPastItsLimitGoesToFiles(t *testing.T) {
+	source := bootWorkload(t, "touch:8M", Config{Memory: 64 << 20})
+	large, _ := source.snapshot(SnapshotOptions{RAMLimit: 4 << 20})
+	source.do("touch", "2M")
+	small, _ := source.snapshot(SnapshotOptions{RAMLimit: 4 << 20})
+	if large.Unstored() != 0 || small.Unstored() < 2<<20 || small.Unstored() > 3<<20 {
+		t.Errorf("8 MiB left %d bytes in RAM, and 2 MiB more left %d", large.Unstored(), small.Unstored())
+	}
+	resume(t, large).do("verify")
+	resume(t, small).do("verify")
+}
+
 // failingLog loses the log as KVM does when it cannot copy it out.
 type failingLog struct{}
 

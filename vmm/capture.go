@@ -1,0 +1,194 @@
+package vmm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/ramify-vmm/ramify/dirtylog"
+	"github.com/ramify-vmm/ramify/snapshot"
+)
+
+// A capture is one snapshot in the making.
+type capture struct {
+	m       *Machine
+	options SnapshotOptions
+	builder *snapshot.Builder
+	state   machineState
+	stats   Stats
+
+	memory, disk taken
+	stage        stage
+	diskBuffer   []byte
+
+	froze  bool // it has left a running machine paused
+	result *snapshot.Snapshot
+}
+
+// taken is the pages that a capture has taken from a view.
+type taken struct {
+	view       *dirtylog.View
+	round, all *dirtylog.Set
+}
+
+func newTaken(view *dirtylog.View, bytes int64) taken {
+	pages := int(bytes / dirtylog.PageSize)
+	return taken{view, dirtylog.NewSet(pages), dirtylog.NewSet(pages)}
+}
+
+// next starts a round, and returns how many pages it has.
+func (t *taken) next() int {
+	t.round.Clear()
+	t.view.TakeInto(t.round)
+	t.all.Union(t.round)
+	return t.round.Count()
+}
+
+func (m *Machine) newCapture(options SnapshotOptions) (c *capture, err error) {
+	if m.base == nil {
+		return nil, errEmpty
+	}
+	if options.TempFile == nil {
+		options.TempFile = m.config.TempFile
+	}
+	options.Mode = cmp.Or(options.Mode, Live)
+	inRAM, err := m.fitsInRAM(options)
+	if err != nil {
+		return nil, err
+	}
+	var memoryFile, diskFile *os.File
+	if !inRAM {
+		if memoryFile, err = options.TempFile(); err != nil {
+			return nil, err
+		}
+		if diskFile, err = options.TempFile(); err != nil {
+			return nil, errors.Join(err, memoryFile.Close())
+		}
+	}
+	return &capture{
+		m: m, options: options, builder: snapshot.NewBuilder(m.base, memoryFile, diskFile),
+		state:  machineState{cpus: m.cpus.NewState()},
+		stats:  Stats{Rounds: make([]int, 0, maxRounds+1)},
+		memory: newTaken(m.dirtyMemory, m.config.Memory), disk: newTaken(m.dirtyDisk, m.disk.Size()),
+	}, nil
+}
+
+func (m *Machine) fitsInRAM(options SnapshotOptions) (bool, error) {
+	switch options.Mode {
+	case Diff, Full:
+		return false, nil
+	case Live:
+		if err := m.mem.Shadow().Harvest(); err != nil {
+			return false, fmt.Errorf("taking a snapshot: %w", err)
+		}
+		dirty := int64(m.dirtyMemory.Count()+m.dirtyDisk.Count()) * dirtylog.PageSize
+		return dirty <= cmp.Or(options.RAMLimit, 2<<30), nil
+	}
+	return false, fmt.Errorf("there is no mode %q: use live, diff or full", options.Mode)
+}
+
+func (c *capture) close() {
+	c.stage.free()
+	_ = c.builder.Close() // it holds only what was abandoned, or has been synced
+	if c.result != nil {
+		_ = c.result.Close() // it cannot fail
+	}
+}
+
+func (c *capture) run(ctx context.Context) (err error) {
+	m := c.m
+	wasPaused := m.frozen != nil
+	if c.options.Mode == Live && !wasPaused {
+		if err := c.precopy(ctx); err != nil {
+			return err
+		}
+	}
+	// Devices drain first, while the guest still runs. From here on the disk
+	// stands still, and no interrupt is raised but by a vCPU's own access.
+	m.board.pause()
+	c.disk.next()
+	c.stats.Pause, err = m.stop(func() (hold bool, err error) {
+		err = m.mem.Alone(func(*dirtylog.Memory) error { return c.instant(ctx) })
+		c.froze = err == nil && c.options.StayPaused && !wasPaused
+		return wasPaused || c.froze, err
+	})
+	if c.froze {
+		m.frozen = &c.state.cpus.Time
+	}
+	if m.frozen == nil {
+		m.board.resumeAllButDisk()
+	}
+	if err == nil {
+		err = c.copyDisk(ctx)
+	}
+	if m.frozen == nil {
+		m.board.block.Resume()
+	}
+	if err != nil {
+		return err
+	}
+	return c.finish(ctx)
+}
+
+// instant is the pause.
+func (c *capture) instant(ctx context.Context) error {
+	m := c.m
+	if m.frozen != nil {
+		c.state.cpus.Time.CopyFrom(m.frozen)
+	} else if err := m.cpus.SaveTime(&c.state.cpus.Time); err != nil {
+		return err
+	}
+	c.state.board = m.board.save()
+	if err := m.cpus.Save(c.state.cpus); err != nil {
+		return err
+	}
+	// The log is read last, when nothing can write any more: not even KVM itself.
+	if err := m.mem.Shadow().Harvest(); err != nil {
+		return err
+	}
+	c.stats.Rounds = append(c.stats.Rounds, c.memory.next())
+	if c.options.Mode == Live && !c.options.Verify {
+		return c.stageMemory(ctx)
+	}
+	return errors.Join(c.longPause(ctx), m.cpus.NotePause())
+}
+
+// longPause does inside the pause what a live snapshot leaves for afterwards.
+func (c *capture) longPause(ctx context.Context) error {
+	if c.options.Mode == Full {
+		c.memory.round.Add(dirtylog.Run{Count: int(c.m.config.Memory / dirtylog.PageSize)})
+	}
+	if err := c.stageMemory(ctx); err != nil {
+		return err
+	}
+	if err := c.copyDisk(ctx); err != nil {
+		return err
+	}
+	if err := c.builder.Sync(); err != nil || !c.options.Verify {
+		return err
+	}
+	if err := c.finish(ctx); err != nil {
+		return err
+	}
+	return c.verify(ctx)
+}
+
+func (c *capture) finish(ctx context.Context) error {
+	if c.result != nil {
+		return nil
+	}
+	if err := c.stage.flush(c.builder.PutMemory); err != nil {
+		return err
+	}
+	state, err := c.state.encode()
+	if err != nil {
+		return err
+	}
+	c.result, err = c.builder.Finish(ctx, snapshot.Machine{
+		CPUs: c.m.config.CPUs, Workload: c.m.workload, State: state,
+		DirtyMemory: c.memory.all, DirtyDisk: c.disk.all,
+	})
+	return err
+}
