@@ -90,7 +90,9 @@ var (
 
 func (w *world) write(t *rapid.T) {
 	vm := w.anyVM(t)
-	pages := func(label string, least int) string { return fmt.Sprint(4*rapid.IntRange(least, 300).Draw(t, label), "K") }
+	pages := func(label string, least int) string {
+		return fmt.Sprint(4*rapid.IntRange(least, 300).Draw(t, label), "K")
+	}
 	vm.do("touch", pages("size", 1), pages("offset", 0))
 	vm.sum = vm.do("sum")
 	for range rapid.IntRange(1, 8).Draw(t, "words") {

@@ -27,6 +27,8 @@ func TestRollbackWritesOnlyThePagesThatDiffer(t *testing.T) {
 	if _, stats := r.snapshot(SnapshotOptions{Verify: true}); stats.DirtyPages > 16 {
 		t.Errorf("the next snapshot has %d dirty pages", stats.DirtyPages)
 	}
+	r.do("touch", "1M", "8M") // which nothing harvests
+	must(t, r.Restore(r.ctx, s))
 	if r.do("verify", "all"); r.do("sum") != sum {
 		t.Error("the guest is not as it was")
 	}
