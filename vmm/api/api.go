@@ -68,6 +68,8 @@ type Status struct {
 	// RunsLinux is false on a KVM that runs only the workload guest.
 	RunsLinux  bool  `json:"runs_linux"`
 	UptimeSecs int64 `json:"uptime_secs"`
+	// Listen is the TCP address, if there is one.
+	Listen string `json:"listen,omitempty"`
 	Usage
 }
 
@@ -78,6 +80,16 @@ type Usage struct {
 	SpareWorkers     int `json:"spare_workers"`
 	Snapshots        int `json:"snapshots"`
 	Images           int `json:"images"`
+	MaxSandboxes     int `json:"max_sandboxes"`
+	Pools            int `json:"pools"`
+	WarmSandboxes    int `json:"warm_sandboxes"`
+	// Goroutines and Descriptors are those of the process that holds the VMs.
+	// Workers counts processes of any purpose, and Files the records, the workers'
+	// sockets and the store's files.
+	Goroutines  int `json:"goroutines"`
+	Descriptors int `json:"descriptors"`
+	Workers     int `json:"workers"`
+	Files       int `json:"files"`
 	// UnstoredBytes is the size of the layers that are only in RAM.
 	UnstoredBytes        int64 `json:"unstored_bytes"`
 	UnstoredBudgetBytes  int64 `json:"unstored_budget_bytes"`

@@ -6,13 +6,18 @@ const (
 	StateExited   = "exited"   // the guest powered off or rebooted
 	StatePanicked = "panicked" // the guest's kernel panicked
 	StateDead     = "dead"     // its worker process is gone
+	// StateFailed is only in the answer to a partial request. It marks a VM that
+	// did not start, and so does not exist.
+	StateFailed = "failed"
 )
 
 // Sandbox describes one VM.
 type Sandbox struct {
 	ID string `json:"id"`
 	// Name is the id, unless a name was given. It is the guest's hostname.
-	Name   string `json:"name"`
+	Name string `json:"name"`
+	// Named says that a caller chose the name.
+	Named  bool   `json:"named,omitempty"`
 	State  string `json:"state"`
 	Reason string `json:"reason,omitempty"`
 	// PID is the worker's process id on the host that runs it, or zero once
@@ -35,10 +40,22 @@ type Sandbox struct {
 	HasBranched bool  `json:"has_branched"`
 	BranchCount int   `json:"branch_count"`
 
+	// Pool is the pool that it counts against, whether or not it was warm.
+	Pool string `json:"pool,omitempty"`
+
+	Labels map[string]string `json:"labels,omitempty"`
+	// ExpiresAtUnix is when its time to live ends.
+	ExpiresAtUnix  int64   `json:"expires_at_unix,omitempty"`
+	IdleSecs       float64 `json:"idle_secs,omitempty"`
+	MemoryLimitMiB *int64  `json:"memory_limit_mib"`
+
+	// Phases add up to TotalMicros. Both are only in the answer that made the VM.
+	Phases      []Phase `json:"phases,omitempty"`
+	TotalMicros int64   `json:"total_us,omitempty"`
+
 	// These have no value here. They complete the shape that forkd's clients read.
 	Netns                *string `json:"netns"`
 	GuestAddr            string  `json:"guest_addr"`
-	MemoryLimitMiB       *int64  `json:"memory_limit_mib"`
 	LastBranchMemoryPath *string `json:"last_branch_memory_path"`
 }
 
@@ -48,7 +65,14 @@ const (
 	OriginTemplate = "template"
 	OriginResume   = "resume"
 	OriginBranch   = "branch"
+	OriginPool     = "pool"
 )
+
+// A Phase is one step of a request. Each begins where the one before it ended.
+type Phase struct {
+	Name   string `json:"name"`
+	Micros int64  `json:"us"`
+}
 
 // CreateRequest is the body of POST /v1/sandboxes, which answers with an array
 // of [Sandbox]. With a SnapshotTag it resumes; otherwise it boots.
@@ -70,7 +94,19 @@ type CreateRequest struct {
 	// Cold boots the kernel even if a template could be resumed.
 	Cold bool `json:"cold,omitempty"`
 
-	// MemoryLimitMiB cannot be enforced, so a request that sets it is refused.
+	// Labels, and the KEY=VALUE pairs that each command gets, are laid over those
+	// of the VM that the snapshot was taken from.
+	Labels map[string]string `json:"labels,omitempty"`
+	Env    []string          `json:"env,omitempty"`
+	// TTLSecs is how long the VM runs before it is removed.
+	TTLSecs float64 `json:"ttl_secs,omitempty"`
+	// IdleSecs is how long the VM may go unused before it is suspended.
+	IdleSecs float64 `json:"idle_secs,omitempty"`
+	// Partial keeps the VMs that started even if others did not. Those are in the
+	// answer with [StateFailed] and a reason. If none started, the request fails.
+	Partial bool `json:"partial,omitempty"`
+
+	// MemoryLimitMiB refuses the request if the guest would have more memory.
 	MemoryLimitMiB *int64 `json:"memory_limit_mib,omitempty"`
 }
 
@@ -91,6 +127,26 @@ type BranchRequest struct {
 	Mode string `json:"mode,omitempty"`
 	// Verify compares the snapshot with the paused VM, byte for byte.
 	Verify bool `json:"verify,omitempty"`
+	// Wait, if false, answers once the snapshot is taken, with [SnapshotWriting].
+	// It needs N to be zero.
+	Wait *bool `json:"wait,omitempty"`
+
+	// These are for the children, and mean what they do in a [CreateRequest].
+	Name     string            `json:"name,omitempty"`
+	Labels   map[string]string `json:"labels,omitempty"`
+	Env      []string          `json:"env,omitempty"`
+	TTLSecs  float64           `json:"ttl_secs,omitempty"`
+	IdleSecs float64           `json:"idle_secs,omitempty"`
+	Partial  bool              `json:"partial,omitempty"`
+
+	// Diff and Live are forkd's older way to give Mode. MeasureDiff takes a diff
+	// to see what it costs, and then the full snapshot that is kept.
+	Diff        bool `json:"diff,omitempty"`
+	Live        bool `json:"live,omitempty"`
+	MeasureDiff bool `json:"measure_diff,omitempty"`
+	// ParentTag must exist. It changes nothing, since a snapshot shares what it
+	// can with its ancestors unasked.
+	ParentTag string `json:"parent_tag,omitempty"`
 }
 
 // Branch answers a branch or a suspend: the snapshot, what it cost, and the
@@ -104,9 +160,15 @@ type Branch struct {
 	ThrottledMicros int64  `json:"throttled_us"`
 	CaptureMicros   int64  `json:"capture_us"`
 	TotalMicros     int64  `json:"total_us"`
+	// Phases add up to TotalMicros.
+	Phases []Phase `json:"phases"`
+	// These give the cost of a snapshot that holds only what changed.
+	DiffMillis        *int64 `json:"diff_ms,omitempty"`
+	DiffPhysicalBytes *int64 `json:"diff_physical_bytes,omitempty"`
+	DiffLogicalBytes  *int64 `json:"diff_logical_bytes,omitempty"`
 	// Rounds holds the number of pages that each round of copying took.
 	Rounds []int `json:"rounds"`
-	// Children holds the ids of Sandboxes.
+	// Children holds the ids of those Sandboxes that started.
 	Children  []string  `json:"children"`
 	Sandboxes []Sandbox `json:"sandboxes"`
 }
@@ -115,6 +177,8 @@ type Branch struct {
 type SuspendRequest struct {
 	// Tag defaults to the VM's name.
 	Tag string `json:"tag,omitempty"`
+	// Labels are laid over the VM's own.
+	Labels map[string]string `json:"labels,omitempty"`
 }
 
 // RollbackRequest is the body of POST /v1/sandboxes/{id}/rollback.
@@ -132,4 +196,9 @@ type Rollback struct {
 // Pong answers POST /v1/sandboxes/{id}/ping.
 type Pong struct {
 	Pong bool `json:"pong"`
+	// The rest describes a Linux guest's agent, and the Python that it keeps warm.
+	PID          int    `json:"pid"`
+	AgentLang    string `json:"agent_lang"`
+	WarmupReady  bool   `json:"warmup_ready"`
+	NumPyVersion string `json:"numpy_version"`
 }

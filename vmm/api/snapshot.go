@@ -2,8 +2,9 @@ package api
 
 // The values of [Snapshot.Status].
 const (
-	SnapshotReady  = "ready"
-	SnapshotFailed = "failed" // it cannot be opened; Warning says why
+	SnapshotReady   = "ready"
+	SnapshotWriting = "writing" // it is on its way to the disk
+	SnapshotFailed  = "failed"  // it cannot be opened or was not stored; Warning says why
 )
 
 // Snapshot describes a snapshot and its tag.
@@ -23,6 +24,14 @@ type Snapshot struct {
 	BranchedFrom string `json:"branched_from,omitempty"`
 	SourceName   string `json:"source_name,omitempty"`
 	Suspended    bool   `json:"suspended"`
+	// SourceNamed, SourceTag and Labels are that VM's Named, SnapshotTag and Labels.
+	SourceNamed bool              `json:"source_named,omitempty"`
+	SourceTag   string            `json:"source_tag,omitempty"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	// ParentTag is the nearest ancestor that still has a tag.
+	ParentTag string `json:"parent_tag,omitempty"`
+	// RetiredAtUnix is set for a checkpoint: a snapshot that has given up its tag.
+	RetiredAtUnix int64 `json:"retired_at_unix,omitempty"`
 
 	Image       string `json:"image,omitempty"`
 	Workload    string `json:"workload,omitempty"`
@@ -48,12 +57,22 @@ type SnapshotDetail struct {
 	MemoryLogicalBytes  int64  `json:"memory_logical_bytes"`
 	MemoryPhysicalBytes int64  `json:"memory_physical_bytes"`
 	VMStateBytes        int    `json:"vmstate_bytes"`
-	ParentTag           string `json:"parent_tag,omitempty"`
 	ParentContentHash   string `json:"parent_content_hash,omitempty"`
 	ChainDepth          int    `json:"chain_depth"`
 	// Ancestors starts at the root.
 	Ancestors  []string `json:"ancestors"`
 	Dependents []string `json:"dependents"`
+}
+
+// SnapshotRequest is the body of POST /v1/snapshots, which boots a kernel on a
+// root file system and stores the guest as it first answers.
+type SnapshotRequest struct {
+	Tag string `json:"tag"`
+	// Kernel and Rootfs are paths on the daemon's host, in folders that it allows.
+	Kernel string `json:"kernel"`
+	Rootfs string `json:"rootfs"`
+	// BootWaitSecs is at most 60. It has no effect, as the guest says when it is ready.
+	BootWaitSecs float64 `json:"boot_wait_secs,omitempty"`
 }
 
 // CompactRequest is the body of POST /v1/snapshots/{tag}/compact.
