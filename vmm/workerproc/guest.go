@@ -111,6 +111,23 @@ func (s *server) resume(ctx context.Context) error {
 	return nil
 }
 
+func (s *server) wake(ctx context.Context, hostname string) error {
+	if err := s.machine.Resume(ctx); err != nil {
+		return err
+	}
+	s.paused.Store(false)
+	return s.whileAlive(ctx, func(ctx context.Context) error {
+		switch {
+		case s.workload() != "":
+			return s.mailbox.Ping(ctx)
+		case hostname != "":
+			return s.machine.Agent().Renew(ctx, hostname)
+		default:
+			return s.machine.Agent().SetClock(ctx)
+		}
+	})
+}
+
 func (s *server) exec(ctx context.Context, c *call) error {
 	return s.whileAlive(ctx, func(ctx context.Context) error {
 		var stdout, stderr bytes.Buffer

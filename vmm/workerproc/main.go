@@ -196,6 +196,8 @@ func (s *server) dispatch(ctx context.Context, c *call) error {
 		return s.machine.Pause(ctx)
 	case control.Resume:
 		return s.resume(ctx)
+	case control.Wake:
+		return s.wake(ctx, c.Hostname)
 	case control.Exec:
 		return s.exec(ctx, c)
 	case control.Console:

@@ -57,6 +57,9 @@ const (
 	Ping    Op = "ping"
 	Pause   Op = "pause"
 	Resume  Op = "resume"
+	// Wake resumes a paused guest and is answered once the guest has been. With a
+	// Hostname, a Linux guest gets a new identity in the same round trip.
+	Wake Op = "wake"
 	// Exec runs a command of the workload guest.
 	Exec Op = "exec"
 	// Agent turns the connection into one to the guest's agent, after the Reply.

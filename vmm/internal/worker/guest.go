@@ -60,6 +60,12 @@ func (w *Worker) Resume(ctx context.Context) error {
 	return w.do(ctx, control.Request{Op: control.Resume}, control.Attachment{})
 }
 
+// Wake resumes a paused guest, and proves in one round trip that it works. A Linux
+// guest gets the wall clock, and unless hostname is empty a new identity.
+func (w *Worker) Wake(ctx context.Context, hostname string) error {
+	return w.do(ctx, control.Request{Op: control.Wake, Hostname: hostname}, control.Attachment{})
+}
+
 // Agent returns a client for a Linux guest's agent.
 func (w *Worker) Agent() wire.Client {
 	return wire.Client{Dial: func(ctx context.Context) (io.ReadWriteCloser, error) {
