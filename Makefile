@@ -10,14 +10,18 @@ FUZZTIME ?= 30s
 
 EMUEXEC := bin/test/emuexec
 GOTEST := go test -count=1 -timeout 40m
+SOAK := go test -count=1 -p 1 -timeout 0 -v
+ON_RING3 := -exec "'$(CURDIR)/$(EMUEXEC)' -need ring3"
+ON_LINUX := -exec "'$(CURDIR)/$(EMUEXEC)'" -tags linuxguest
 
 # These need a KVM that runs ring 3, which emuexec supplies if the host has none.
-RING3 := ./kvm ./dirtylog ./vmm ./vmm/internal/worker ./guest/workload
+RING3 := ./kvm ./guest/workload ./vmm ./vmm/doctor ./vmm/internal/cpu ./vmm/internal/loader ./tests/faults ./tests/order
 # Tests that compile against the kernel's header need gcc, which only the real host has.
 HEADER_TESTS := ^TestKernelHeader
 packages = $(patsubst $(shell go list -m)/%,./%,$(shell go list $(1)))
 PLAIN = $(filter-out $(RING3) ./vmm/% ./tests ./tests/%,$(call packages,./...))
 ABOVE_VMM = $(filter-out $(RING3),$(call packages,./vmm/...))
+END_TO_END = $(filter-out $(RING3),$(call packages,./tests/...))
 LINUX = $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*linuxguest' .)))
 
 .PHONY: build demo test test-unit test-kvm test-linux test-e2e lint soak mutate fuzz clean emuexec test-setup
@@ -39,17 +43,20 @@ test-unit: test-setup
 
 test-kvm: test-setup
 	$(GOTEST) -run '$(HEADER_TESTS)' ./kvm
-	$(GOTEST) -p 1 -exec "'$(CURDIR)/$(EMUEXEC)' -need ring3" -skip '$(HEADER_TESTS)' $(RING3)
+	$(GOTEST) -p 1 $(ON_RING3) -skip '$(HEADER_TESTS)' $(RING3)
 	$(GOTEST) -p 1 $(ABOVE_VMM)
 
 test-linux: test-setup
-	$(GOTEST) -p 1 -exec "'$(CURDIR)/$(EMUEXEC)'" -tags linuxguest -run '^TestLinux' $(LINUX)
+	$(GOTEST) -p 1 $(ON_LINUX) -run '^TestLinux' $(LINUX)
 
 test-e2e: test-setup
-	$(GOTEST) -p 1 ./tests/...
+	$(GOTEST) -p 1 $(END_TO_END)
 
 soak: test-setup
-	go test -count=1 -p 1 -tags soak -run Soak -timeout 0 -v ./tests/...
+	$(SOAK) $(ON_RING3) -tags soak -run Soak -skip SoakLinux ./tests/faults ./tests/soak
+	$(SOAK) $(ON_RING3) -run TestModel ./vmm -rapid.checks 300 -rapid.seed 0
+	$(SOAK) -tags soak -run SoakLinux ./tests/soak
+	$(SOAK) $(ON_LINUX) -run AnyInstantOfBoot ./vmm -boot-instants 100
 
 mutate: test-setup
 	go run ./tests/mutate

@@ -40,7 +40,7 @@ type contents struct {
 
 type modelVM struct {
 	*rig
-	contents
+	want contents
 }
 
 type world struct {
@@ -94,16 +94,16 @@ func (w *world) write(t *rapid.T) {
 		return fmt.Sprint(4*rapid.IntRange(least, 300).Draw(t, label), "K")
 	}
 	vm.do("touch", pages("size", 1), pages("offset", 0))
-	vm.sum = vm.do("sum")
+	vm.want.sum = vm.do("sum")
 	for range rapid.IntRange(1, 8).Draw(t, "words") {
 		page, value := rapid.IntRange(0, modelPages-1).Draw(t, "page"), rapid.Uint64Range(0, 3).Draw(t, "value")
 		if rapid.Bool().Draw(t, "disk") {
-			_, err := vm.rig.disk.WriteAt(binary.LittleEndian.AppendUint64(nil, value), int64(page)*dirtylog.PageSize)
+			_, err := vm.disk.WriteAt(binary.LittleEndian.AppendUint64(nil, value), int64(page)*dirtylog.PageSize)
 			must(t, err)
-			vm.contents.disk[page] = value
+			vm.want.disk[page] = value
 		} else {
 			must(t, vm.mem.Store64(modelAddr+uint64(page)*dirtylog.PageSize, value))
-			vm.memory[page] = value
+			vm.want.memory[page] = value
 		}
 	}
 }
@@ -136,12 +136,12 @@ func (w *world) commit(t *rapid.T, s *snapshot.Snapshot, want contents) {
 
 func (w *world) branch(t *rapid.T) {
 	vm := w.anyVM(t)
-	w.start(w.capture(t, vm, false), vm.contents)
+	w.start(w.capture(t, vm, false), vm.want)
 }
 
 func (w *world) tag(t *rapid.T) {
 	vm := w.anyVM(t)
-	w.commit(t, w.capture(t, vm, false), vm.contents)
+	w.commit(t, w.capture(t, vm, false), vm.want)
 }
 
 func (w *world) failBranch(t *rapid.T) {
@@ -164,7 +164,7 @@ func (w *world) failBranch(t *rapid.T) {
 
 func (w *world) suspend(t *rapid.T) {
 	vm := w.anyVM(t)
-	w.commit(t, w.capture(t, vm, true), vm.contents)
+	w.commit(t, w.capture(t, vm, true), vm.want)
 	must(t, vm.Resume(vm.ctx)) // only so that it can be checked
 	w.remove(vm)
 }
@@ -178,7 +178,7 @@ func (w *world) rollback(t *rapid.T) {
 	vm, name := w.anyVM(t), w.anyTag(t)
 	s := load(w.t, w.store, name)
 	must(t, errors.Join(vm.Restore(vm.ctx, s), s.Close()))
-	vm.contents = w.tags[name]
+	vm.want = w.tags[name]
 	vm.do("verify")
 }
 
@@ -212,12 +212,12 @@ func (w *world) checkVMs(t *rapid.T) {
 		for page := range modelPages {
 			must(t, vm.mem.Read(modelAddr+uint64(page)*dirtylog.PageSize, word))
 			got.memory[page] = binary.LittleEndian.Uint64(word)
-			_, err := vm.rig.disk.ReadAt(word, int64(page)*dirtylog.PageSize)
+			_, err := vm.disk.ReadAt(word, int64(page)*dirtylog.PageSize)
 			must(t, err)
 			got.disk[page] = binary.LittleEndian.Uint64(word)
 		}
-		if got != vm.contents {
-			t.Fatalf("VM %d holds\n%v, want\n%v", i, got, vm.contents)
+		if got != vm.want {
+			t.Fatalf("VM %d holds\n%v, want\n%v", i, got, vm.want)
 		}
 	}
 }

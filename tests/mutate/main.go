@@ -30,12 +30,12 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, filters []string) error {
+func run(ctx context.Context, filters []string) (err error) {
 	dir, err := os.MkdirTemp("", "ramify-mutate-")
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(dir)
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 	chosen := slices.DeleteFunc(slices.Clone(mutations), func(m mutation) bool {
 		return len(filters) > 0 && !slices.ContainsFunc(filters, func(f string) bool { return strings.Contains(m.name, f) })
 	})
