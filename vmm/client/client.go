@@ -2,6 +2,7 @@
 // context cancels the request in the daemon too. A refusal is an [*api.Error].
 //
 // Wherever a VM is named, its name, its id or a unique prefix of its id will do.
+// The folder example holds a whole program.
 package client
 
 import (
@@ -103,7 +104,7 @@ func (r Remote) origin() (string, error) {
 	case u.Scheme == "http" && r.Roots != nil:
 		return "", errors.New("a certificate to trust was given, so the daemon's URL must start with https://")
 	}
-	return strings.TrimRight(u.String(), "/"), nil
+	return strings.TrimSuffix(strings.TrimRight(u.String(), "/"), "/"+api.Version), nil
 }
 
 func newHTTP(secure *tls.Config, dial func(ctx context.Context, network, address string) (net.Conn, error)) *http.Client {

@@ -19,7 +19,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
-// removeTimeout bounds the cleaning up after a Run that was cancelled.
+// removeTimeout bounds the cleaning up after a last command that failed.
 const removeTimeout = time.Minute
 
 // A Command is a program to run in a guest, with no shell.
@@ -57,24 +57,44 @@ func (c *Client) Exec(ctx context.Context, vm string, cmd Command) (api.Exit, er
 	return c.exec(ctx, vm, cmd, false)
 }
 
-// Run creates one VM as Create does, runs a command in it, and removes it.
-func (c *Client) Run(ctx context.Context, req api.CreateRequest, kernel io.Reader, cmd Command) (api.Exit, error) {
-	req.N = nil
-	made, err := c.Create(ctx, req, kernel)
-	if err != nil {
-		return api.Exit{}, err
+// Output runs a command with no input, and returns its output as text. It takes
+// one round trip where Exec takes two, and its timeout defaults to 30 seconds.
+func (c *Client) Output(ctx context.Context, vm string, req api.ExecRequest) (api.ExecOutput, error) {
+	if err := checkCommand(req.Args, req.Env, req.Dir); err != nil {
+		return api.ExecOutput{}, err
 	}
-	if len(made) != 1 {
-		return api.Exit{}, fmt.Errorf("the daemon made %d VMs in place of one", len(made))
+	return call[api.ExecOutput](ctx, c, http.MethodPost, route("sandboxes", vm, "exec"), req)
+}
+
+// Eval evaluates Python in the VM's interpreter, which keeps its variables
+// between calls. An exception is part of the result, not an error.
+func (c *Client) Eval(ctx context.Context, vm string, req api.EvalRequest) (api.Evaluation, error) {
+	if !utf8.ValidString(req.Code) {
+		return api.Evaluation{}, errors.New("the code must be UTF-8")
 	}
-	exit, err := c.exec(ctx, made[0].ID, cmd, true)
+	return call[api.Evaluation](ctx, c, http.MethodPost, route("sandboxes", vm, "eval"), req)
+}
+
+// ExecAndRemove runs a VM's last command. The daemon removes the VM when that
+// ends, even if the caller has been killed by then.
+func (c *Client) ExecAndRemove(ctx context.Context, vm string, cmd Command) (api.Exit, error) {
+	exit, err := c.exec(ctx, vm, cmd, true)
 	if err != nil {
 		// The daemon removes the VM only if the command reached it.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removeTimeout)
 		defer cancel()
-		_ = c.Remove(ctx, made[0].ID)
+		_ = c.Remove(ctx, vm)
 	}
 	return exit, err
+}
+
+// Run creates one VM, runs a command in it, and removes it.
+func (c *Client) Run(ctx context.Context, req api.CreateRequest, kernel io.Reader, cmd Command) (api.Exit, error) {
+	vm, err := c.CreateOne(ctx, req, kernel)
+	if err != nil {
+		return api.Exit{}, err
+	}
+	return c.ExecAndRemove(ctx, vm.ID, cmd)
 }
 
 func (c *Client) exec(ctx context.Context, vm string, cmd Command, remove bool) (api.Exit, error) {
@@ -134,8 +154,12 @@ func checkText(texts ...string) error {
 	return nil
 }
 
+func checkCommand(args, env []string, dir string) error {
+	return checkText(slices.Concat(args, env, []string{dir})...)
+}
+
 func (cmd Command) encode(remove bool) ([]byte, error) {
-	if err := checkText(slices.Concat(cmd.Args, cmd.Env, []string{cmd.Dir})...); err != nil {
+	if err := checkCommand(cmd.Args, cmd.Env, cmd.Dir); err != nil {
 		return nil, err
 	}
 	req := api.ExecRequest{

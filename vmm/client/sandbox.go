@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
+	"maps"
 	"mime/multipart"
 	"net/http"
+	"slices"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
@@ -14,6 +17,9 @@ import (
 // Create boots a VM or resumes a snapshot, and returns when each new VM has
 // answered. If kernel is not nil, it is booted in place of the default one.
 func (c *Client) Create(ctx context.Context, req api.CreateRequest, kernel io.Reader) ([]api.Sandbox, error) {
+	if err := checkTraits(req.Labels, req.Env); err != nil {
+		return nil, err
+	}
 	if kernel == nil {
 		return call[[]api.Sandbox](ctx, c, http.MethodPost, route("sandboxes"), req)
 	}
@@ -22,6 +28,23 @@ func (c *Client) Create(ctx context.Context, req api.CreateRequest, kernel io.Re
 		return nil, err
 	}
 	return upload[[]api.Sandbox](ctx, c, http.MethodPost, route("sandboxes"), mediaType, body)
+}
+
+// CreateOne is Create for a single VM, whatever the request's N.
+func (c *Client) CreateOne(ctx context.Context, req api.CreateRequest, kernel io.Reader) (api.Sandbox, error) {
+	req.N = nil
+	made, err := c.Create(ctx, req, kernel)
+	if err != nil {
+		return api.Sandbox{}, err
+	}
+	if len(made) != 1 {
+		return api.Sandbox{}, fmt.Errorf("the daemon made %d VMs in place of one", len(made))
+	}
+	return made[0], nil
+}
+
+func checkTraits(labels map[string]string, env []string) error {
+	return checkText(slices.AppendSeq(slices.Clone(env), maps.Values(labels))...)
 }
 
 // withKernel frames the two parts around the kernel, which is not buffered.
@@ -50,6 +73,15 @@ func (c *Client) Sandboxes(ctx context.Context) ([]api.Sandbox, error) {
 	return call[[]api.Sandbox](ctx, c, http.MethodGet, route("sandboxes"), nil)
 }
 
+// Labelled lists the VMs that have all of the labels.
+func (c *Client) Labelled(ctx context.Context, labels map[string]string) ([]api.Sandbox, error) {
+	p := route("sandboxes")
+	for key, value := range labels {
+		p = p.with("label", key+"="+value)
+	}
+	return call[[]api.Sandbox](ctx, c, http.MethodGet, p, nil)
+}
+
 // Sandbox describes one VM.
 func (c *Client) Sandbox(ctx context.Context, vm string) (api.Sandbox, error) {
 	return call[api.Sandbox](ctx, c, http.MethodGet, route("sandboxes", vm), nil)
@@ -62,12 +94,20 @@ func (c *Client) Remove(ctx context.Context, vm string) error {
 
 // Ping returns when the guest has answered.
 func (c *Client) Ping(ctx context.Context, vm string) error {
-	_, err := call[api.Pong](ctx, c, http.MethodPost, route("sandboxes", vm, "ping"), nil)
+	_, err := c.Agent(ctx, vm)
 	return err
+}
+
+// Agent is Ping with the guest's answer, which describes its agent.
+func (c *Client) Agent(ctx context.Context, vm string) (api.Pong, error) {
+	return call[api.Pong](ctx, c, http.MethodPost, route("sandboxes", vm, "ping"), nil)
 }
 
 // Branch takes a snapshot of a running VM and starts children from it.
 func (c *Client) Branch(ctx context.Context, vm string, req api.BranchRequest) (api.Branch, error) {
+	if err := checkTraits(req.Labels, req.Env); err != nil {
+		return api.Branch{}, err
+	}
 	return call[api.Branch](ctx, c, http.MethodPost, route("sandboxes", vm, "branch"), req)
 }
 

@@ -18,6 +18,11 @@ func (c *Client) Snapshot(ctx context.Context, tag string) (api.SnapshotDetail, 
 	return call[api.SnapshotDetail](ctx, c, http.MethodGet, route("snapshots", tag, "info"), nil)
 }
 
+// MakeSnapshot boots files on the daemon's host, and stores the guest under a tag.
+func (c *Client) MakeSnapshot(ctx context.Context, req api.SnapshotRequest) (api.Snapshot, error) {
+	return call[api.Snapshot](ctx, c, http.MethodPost, route("snapshots"), req)
+}
+
 // RemoveSnapshot removes a tag and frees the space that nothing else reaches.
 func (c *Client) RemoveSnapshot(ctx context.Context, tag string) error {
 	return c.delete(ctx, route("snapshots", tag))
@@ -47,7 +52,7 @@ func (c *Client) Images(ctx context.Context) ([]api.Image, error) {
 // ImportImage makes an image from an ext4 file or a tar archive, plain or
 // compressed with gzip, zstd or xz.
 func (c *Client) ImportImage(ctx context.Context, name string, r io.Reader) (api.Image, error) {
-	return upload[api.Image](ctx, c, http.MethodPut, route("images", name), "application/octet-stream", source{r})
+	return upload[api.Image](ctx, c, http.MethodPut, route("images", name), bytesType, source{r})
 }
 
 // RemoveImage removes an image's name. VMs and snapshots that use it go on working.

@@ -1,0 +1,59 @@
+package client
+
+import (
+	"context"
+	"io"
+	"os"
+	"sync"
+
+	"github.com/ramify-vmm/ramify/guest/wire/tarball"
+)
+
+// CopyIn streams a local file or folder into a VM, as `cp -a` would copy it:
+// inside dst if that is a folder, and else as dst. A src of "dir/." stands for
+// the folder's contents. Unless it is nil, moved is told the bytes sent so far.
+func (c *Client) CopyIn(ctx context.Context, vm, src, dst string, moved func(bytes int64)) error {
+	if _, err := os.Lstat(src); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	r, w := io.Pipe()
+	var packer sync.WaitGroup
+	packer.Go(func() { _ = w.CloseWithError(tarball.Pack(ctx, w, src)) }) // the reader reports it
+	defer packer.Wait()
+	defer cancel()
+	defer r.Close()
+	return c.WriteArchive(ctx, vm, dst, &counter{r: r, tell: moved})
+}
+
+// CopyOut is CopyIn the other way. Whatever the guest sends, nothing is written
+// but the one file or folder that was asked for, and no set-ID bit is kept.
+func (c *Client) CopyOut(ctx context.Context, vm, src, dst string, moved func(bytes int64)) error {
+	return c.stream(ctx, guestPath(vm, "archive", src), func(body io.Reader) error {
+		archive := &counter{r: body, tell: moved}
+		if err := tarball.Unpack(ctx, archive, dst, tarball.Options{Name: tarball.Name(src)}); err != nil {
+			return err
+		}
+		// A stream that breaks between two entries looks like a whole archive.
+		_, err := io.Copy(io.Discard, io.LimitReader(archive, maxPadding))
+		return err
+	})
+}
+
+// maxPadding is how much is read past an archive's end.
+const maxPadding = 1 << 20
+
+// A counter tells how much has been read through it.
+type counter struct {
+	r     io.Reader
+	tell  func(int64)
+	total int64
+}
+
+func (c *counter) Read(p []byte) (int, error) {
+	n, err := c.r.Read(p)
+	if c.total += int64(n); n > 0 && c.tell != nil {
+		c.tell(c.total)
+	}
+	return n, err
+}

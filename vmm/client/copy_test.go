@@ -1,0 +1,47 @@
+package client
+
+import (
+	"archive/tar"
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+)
+
+// archiveOf answers with the start of an archive that holds one folder.
+func archiveOf(folder string, abort bool) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		// A failure here shows in what the client makes of the answer.
+		_ = tar.NewWriter(w).WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: folder, Mode: 0o755})
+		_ = http.NewResponseController(w).Flush()
+		if abort {
+			panic(http.ErrAbortHandler)
+		}
+	}
+}
+
+func TestACopyThatBreaksOffIsNoSuccess(t *testing.T) {
+	for _, abort := range []bool{false, true} {
+		err := fakeDaemon(t, archiveOf("out", abort)).CopyOut(t.Context(), "a", "/out", t.TempDir(), nil)
+		if (err != nil) != abort || abort && !strings.Contains(err.Error(), "broke off") {
+			t.Errorf("abort %t gave %v", abort, err)
+		}
+	}
+}
+
+func TestAGuestCannotChooseWhatACopyWrites(t *testing.T) {
+	dir := t.TempDir()
+	err := fakeDaemon(t, archiveOf(".ssh", false)).CopyOut(t.Context(), "a", "/out", dir, nil)
+	if made, _ := os.ReadDir(dir); err == nil || len(made) > 0 {
+		t.Errorf("got %v, and made %v", err, made)
+	}
+}
+
+func TestARefusedCopyReturnsTheRefusal(t *testing.T) {
+	c := fakeDaemon(t, func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, `{"error":"no such VM"}`, http.StatusNotFound)
+	})
+	if err := c.CopyIn(t.Context(), "a", t.TempDir(), "/", nil); err == nil || err.Error() != "no such VM" {
+		t.Errorf("got %v", err)
+	}
+}
