@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/client"
 )
 
 // bootFlags are the flags that boot and run share.
@@ -16,28 +18,43 @@ type bootFlags struct {
 	kernel  string
 }
 
-func (b *bootFlags) addTo(cmd *cobra.Command) {
-	f := cmd.Flags()
-	f.Var(nameFlag(&b.request.Name, "NAME"), "name", "the VM's name and hostname (default its id)")
-	f.Var(sizeFlag(&b.request.MemoryBytes), "mem", "memory, from 64M to 64G; it costs nothing until touched (default 512M)")
-	f.Var(countFlag(&b.request.CPUs), "cpus", "number of vCPUs (default 1)")
-	f.Var(sizeFlag(&b.request.DiskBytes), "disk", "size of the disk (default 4G, or more if the image needs it)")
+func (a *app) addBootFlags(cmd *cobra.Command, b *bootFlags) {
+	f, req := cmd.Flags(), &b.request
+	f.Var(nameFlag(&req.Name, "NAME"), "name", "the VM's name and hostname (default its id)")
 	f.Var(nameFlag(&b.kernel, "FILE"), "kernel", "boot this bzImage or ELF kernel")
-	f.BoolVar(&b.request.Cold, "cold", false, "boot the kernel even if a cached template could be resumed")
-	f.Var(nameFlag(&b.request.Workload, "SPEC"), "workload", "run the workload guest instead of Linux: idle, spin, touch:SIZE, churn:SIZE or random:SIZE")
+	f.BoolVar(&req.Cold, "cold", false, "boot the kernel even if a pool or a cached template could serve")
+	addShapeFlags(cmd, &req.Workload, &req.MemoryBytes, &req.DiskBytes, &req.CPUs)
+	a.addLifeFlags(cmd, &req.Labels, &req.TTLSecs, &req.IdleSecs)
 }
 
-// withKernel calls use with the kernel's file, or with nil if none was given.
-func (b *bootFlags) withKernel(use func(io.Reader) error) error {
-	if b.kernel == "" {
-		return use(nil)
+// addShapeFlags adds the flags by which a boot matches a pool.
+func addShapeFlags(cmd *cobra.Command, workload *string, memory, disk **int64, cpus **int) {
+	f := cmd.Flags()
+	f.Var(sizeFlag(memory), "mem", "memory, from 64M to 64G; it costs nothing until touched (default 512M)")
+	f.Var(countFlag(cpus), "cpus", "number of vCPUs (default 1)")
+	f.Var(sizeFlag(disk), "disk", "size of the disk (default 4G, or more if the image needs it)")
+	f.Var(nameFlag(workload, "SPEC"), "workload", "run the workload guest instead of Linux: idle, spin, touch:SIZE, churn:SIZE or random:SIZE")
+}
+
+// create boots one VM and calls use with it.
+func (a *app) create(ctx context.Context, flags bootFlags, use func(*client.Client, api.Sandbox) error) error {
+	var kernel io.Reader
+	if flags.kernel != "" {
+		f, err := os.Open(flags.kernel)
+		if err != nil {
+			return fmt.Errorf("--kernel: %w", err)
+		}
+		defer f.Close()
+		kernel = f
 	}
-	f, err := os.Open(b.kernel)
-	if err != nil {
-		return fmt.Errorf("--kernel: %w", err)
-	}
-	defer f.Close()
-	return use(f)
+	return a.connected(ctx, func(c *client.Client) error {
+		vm, err := c.CreateOne(ctx, flags.request, kernel)
+		if err != nil {
+			return err
+		}
+		a.notices.endBar()
+		return use(c, vm)
+	})
 }
 
 func (a *app) boot() *cobra.Command {
@@ -48,29 +65,22 @@ func (a *app) boot() *cobra.Command {
 		Long: `Start a VM, and print its id once it has answered.
 
 IMAGE is busybox (the default), python, or one that was imported. A second boot
-of the same image, kernel and sizes resumes a cached template.`,
+of the same image, kernel and sizes resumes a cached template, and one that
+matches a pool claims from it.`,
 		Example: `  ramify boot --name a
-  ramify boot python --mem 2G --cpus 2
+  ramify boot python --mem 2G --cpus 2 --label job=ci --ttl 1h
   ramify boot --workload churn:64M --mem 4G`,
 		Args: arity(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
 				flags.request.Image = args[0]
 			}
-			return flags.withKernel(func(kernel io.Reader) error {
-				c, err := a.connect(cmd.Context())
-				if err != nil {
-					return err
-				}
-				defer c.Close()
-				made, err := c.Create(cmd.Context(), flags.request, kernel)
-				if err != nil {
-					return err
-				}
-				return a.showNew(made[0], made)
+			return a.create(cmd.Context(), flags, func(_ *client.Client, vm api.Sandbox) error {
+				return a.showNew(vm, []api.Sandbox{vm})
 			})
 		},
 	}
-	flags.addTo(cmd)
+	a.addBootFlags(cmd, &flags)
+	addEnvFlag(cmd, &flags.request.Env)
 	return cmd
 }

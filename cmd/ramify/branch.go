@@ -33,6 +33,7 @@ func cost(b api.Branch) string {
 }
 
 func (a *app) showStored(b api.Branch) error {
+	a.showPhases("the snapshot", b.Phases, b.TotalMicros)
 	return a.show(b, func(w io.Writer) {
 		a.notices.printf("%s %s", b.SourceName, cost(b))
 		fmt.Fprintln(w, b.Tag)
@@ -64,12 +65,17 @@ stored, and is durable when the command returns.`,
 			if !a.json {
 				a.notices.printf("%s %s", b.SourceName, cost(b))
 			}
+			a.showPhases("the branch", b.Phases, b.TotalMicros)
 			return a.showNew(b, b.Sandboxes)
 		}),
 	}
 	cmd.Flags().IntVarP(&req.N, "count", "n", 1, "start `N` children")
 	cmd.Flags().Var(nameFlag(&req.Tag, "TAG"), "tag", "store the snapshot under this tag")
+	cmd.Flags().Var(nameFlag(&req.Name, "NAME"), "name", "the child's name; several are named NAME-1, NAME-2 and so on")
 	addCaptureFlags(cmd, &req)
+	a.addLifeFlags(cmd, &req.Labels, &req.TTLSecs, &req.IdleSecs)
+	addEnvFlag(cmd, &req.Env)
+	addPartialFlag(cmd, &req.Partial)
 	return cmd
 }
 
@@ -92,6 +98,7 @@ runs on. The only tag that is ever replaced is the VM's own earlier suspension.`
 		}),
 	}
 	cmd.Flags().Var(nameFlag(&req.Tag, "TAG"), "tag", "the tag (default the VM's name)")
+	a.addTimingsFlag(cmd)
 	return cmd
 }
 
@@ -121,6 +128,9 @@ stays. A suspended VM takes its name back, if that is free.`,
 	}
 	cmd.Flags().VarP(countFlag(&req.N), "count", "n", "start N VMs (default 1)")
 	cmd.Flags().Var(nameFlag(&req.Name, "NAME"), "name", "the VM's name; several are named NAME-1, NAME-2 and so on")
+	a.addLifeFlags(cmd, &req.Labels, &req.TTLSecs, &req.IdleSecs)
+	addEnvFlag(cmd, &req.Env)
+	addPartialFlag(cmd, &req.Partial)
 	return cmd
 }
 

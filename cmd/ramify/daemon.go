@@ -10,47 +10,34 @@ import (
 
 	"github.com/ramify-vmm/ramify/guest/size"
 	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/client"
 	"github.com/ramify-vmm/ramify/vmm/daemon"
 )
 
 func (a *app) serve() *cobra.Command {
-	var (
-		host        string
-		bootTimeout *time.Duration
-		budget      *int64
-	)
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the daemon in the foreground",
 		Long: `Run the daemon in the foreground, with its log on standard error.
 
 On SIGINT or SIGTERM it ends and leaves the VMs running for the next daemon. On
-the emulated host they cannot outlive it, so they are suspended.`,
+the emulated host they cannot outlive it, so they are suspended.
+
+A flag outranks its variable, and that the settings file.`,
 		Example: `  ramify serve
-  ramify serve --host kvm --snapshot-root /mnt/fast/ramify`,
+  ramify serve --host kvm --snapshot-root /mnt/fast/ramify
+  ramify serve --listen :8889 --token-file token --tls-cert cert.pem --tls-key key.pem`,
 		Args: arity(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg, err := a.config()
 			if err != nil {
 				return err
 			}
-			if host != "" {
-				cfg.Host = host
-			}
-			if bootTimeout != nil {
-				cfg.BootTimeout = *bootTimeout
-			}
-			if budget != nil {
-				cfg.UnstoredBudget = *budget
-			}
-			cfg.Log, cfg.LogJSON = a.notices.w, a.json
+			cfg.Log, cfg.LogJSON = a.notices.w, cfg.LogJSON || a.json
 			return daemon.Serve(cmd.Context(), cfg)
 		},
 	}
-	f := cmd.Flags()
-	f.Var(nameFlag(&host, "KIND"), "host", "where VMs run: auto, kvm or emulated (RAMIFY_HOST, default auto)")
-	f.Var(optional(&bootTimeout, "TIME", daemon.ParseDuration), "boot-timeout", "how long a guest may take to answer (RAMIFY_BOOT_TIMEOUT, default 1m, or 5m when emulated)")
-	f.Var(sizeFlag(&budget), "unstored-budget", "memory for untagged branches, past which they wait for the disk (RAMIFY_UNSTORED_BUDGET, default an eighth of the host's)")
+	a.bindSettings(cmd.Flags(), false)
 	return cmd
 }
 
@@ -61,13 +48,13 @@ func (a *app) status() *cobra.Command {
 		Example: "  ramify status",
 		Args:    arity(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := a.config()
-			if err != nil {
-				return err
-			}
-			s, err := daemon.Status(cmd.Context(), cfg)
+			var home string
+			s, err := ifRunning(cmd.Context(), a, func(cfg daemon.Config) (api.Status, error) {
+				home = cfg.Home
+				return daemon.Status(cmd.Context(), cfg)
+			}, func(c *client.Client) (api.Status, error) { return c.Status(cmd.Context()) })
 			if errors.Is(err, daemon.ErrNotRunning) {
-				return a.show(map[string]any{"running": false, "home": cfg.Home}, func(w io.Writer) { fmt.Fprintln(w, err) })
+				return a.show(map[string]any{"running": false, "home": home}, func(w io.Writer) { fmt.Fprintln(w, err) })
 			}
 			if err != nil {
 				return err
@@ -83,6 +70,7 @@ func printStatus(w io.Writer, s api.Status) {
 	row(w, "home", s.Home)
 	row(w, "store", s.SnapshotRoot)
 	row(w, "VMs", fmt.Sprintf("%d running, %d ended", s.RunningSandboxes, s.Sandboxes-s.RunningSandboxes))
+	row(w, "pools", fmt.Sprintf("%d, with %d VMs ready", s.Pools, s.WarmSandboxes))
 	row(w, "spare workers", s.SpareWorkers)
 	row(w, "snapshots", s.Snapshots)
 	row(w, "images", s.Images)
@@ -101,11 +89,11 @@ gone. If a VM cannot be stored, it and the daemon go on running.`,
   ramify shutdown --discard`,
 		Args: arity(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := a.config()
-			if err != nil {
-				return err
-			}
-			done, err := daemon.Shutdown(cmd.Context(), cfg, req)
+			done, err := ifRunning(cmd.Context(), a,
+				func(cfg daemon.Config) (api.Shutdown, error) {
+					return daemon.Shutdown(cmd.Context(), cfg, req)
+				},
+				func(c *client.Client) (api.Shutdown, error) { return c.Shutdown(cmd.Context(), req) })
 			if errors.Is(err, daemon.ErrNotRunning) {
 				a.notices.say(err.Error())
 				done = api.Shutdown{Suspended: []api.Suspension{}, Discarded: []string{}}

@@ -1,14 +1,14 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"io"
-	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/ramify-vmm/ramify/cmd/ramify/internal/tty"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
 	"github.com/ramify-vmm/ramify/vmm/daemon"
@@ -22,10 +22,11 @@ const exitCodeHelp = `The exit code is the command's own; 124 means a timeout, 1
 
 // execFlags are the flags that exec and run share.
 type execFlags struct {
-	stdin   bool
-	env     []string
-	dir     string
-	timeout time.Duration
+	stdin    bool
+	terminal bool
+	env      []string
+	dir      string
+	timeout  time.Duration
 }
 
 func (e *execFlags) addTo(cmd *cobra.Command) {
@@ -34,7 +35,8 @@ func (e *execFlags) addTo(cmd *cobra.Command) {
 	f := cmd.Flags()
 	f.SetInterspersed(false)
 	f.BoolVarP(&e.stdin, "interactive", "i", false, "pass standard input to the command")
-	f.StringArrayVarP(&e.env, "env", "e", nil, "set `KEY=VALUE` in the environment; KEY alone passes on your own value")
+	f.BoolVarP(&e.terminal, "tty", "t", false, "give the command a terminal; with -i, every key goes to it")
+	f.VarP(envFlag(&e.env), "env", "e", "set a variable; KEY alone passes on your own value")
 	f.StringVarP(&e.dir, "workdir", "w", "", "run the command in `DIR` (default /)")
 	f.Var(&parsed[time.Duration]{value: &e.timeout, kind: "TIME", parse: daemon.ParseDuration},
 		"timeout", "kill the command and all that it started after this long, such as 30s")
@@ -59,18 +61,9 @@ func splitCommand(cmd *cobra.Command, args []string) (target string, command []s
 	return target, command, nil
 }
 
-// relay runs a command through do, with this process's streams and exit code.
-func (a *app) relay(flags execFlags, args []string, do func(client.Command) (api.Exit, error)) error {
-	command := client.Command{Args: args, Dir: flags.dir, Timeout: flags.timeout, Stdout: a.stdout, Stderr: a.notices.w}
-	for _, pair := range flags.env {
-		if strings.Contains(pair, "=") {
-			command.Env = append(command.Env, pair)
-		} else if value, ok := os.LookupEnv(pair); ok {
-			command.Env = append(command.Env, pair+"="+value)
-		} else {
-			return errors.New("-e " + pair + ": want KEY=VALUE, or the name of a variable that is set")
-		}
-	}
+// relay runs a command in a VM, with this process's streams, terminal and exit code.
+func (a *app) relay(ctx context.Context, flags execFlags, args []string, run func(context.Context, client.Command) (api.Exit, error)) error {
+	command := client.Command{Args: args, Env: flags.env, Dir: flags.dir, Timeout: flags.timeout, Stdout: a.stdout, Stderr: a.notices.w}
 	if flags.stdin {
 		command.Stdin = a.stdin
 	}
@@ -79,7 +72,11 @@ func (a *app) relay(flags execFlags, args []string, do func(client.Command) (api
 		command.Stdout, command.Stderr = &stdout, &stderr
 	}
 
-	exit, err := do(command)
+	var exit api.Exit
+	err := tty.Lend(ctx, command, flags.terminal, func(ctx context.Context, command client.Command) (err error) {
+		exit, err = run(ctx, command)
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -96,32 +93,37 @@ func (a *app) relay(flags execFlags, args []string, do func(client.Command) (api
 
 func (a *app) exec() *cobra.Command {
 	var flags execFlags
+	var detach bool
 	cmd := &cobra.Command{
 		Use:   "exec [flags] VM -- COMMAND...",
 		Short: "Run a command in a VM",
 		Long:  "Run a command in a VM, as root and with no shell, and stream its output.\n\n" + exitCodeHelp,
 		Example: `  ramify exec a -- uname -a
+  ramify exec -it a -- sh
   ramify exec -e MODE=fast -w /src --timeout 5m a -- make test
-  tar c src | ramify exec -i a -- tar x -C /`,
+  ramify exec -d a -- httpd -f`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			vm, command, err := splitCommand(cmd, args)
-			if err != nil {
+			switch {
+			case err != nil:
 				return err
-			}
-			if vm == "" {
+			case vm == "":
 				return usageError(cmd, errors.New("the VM is missing"))
+			case detach && (flags.stdin || flags.terminal):
+				return usageError(cmd, errors.New("a command in the background has no input and no terminal, so -d excludes -i and -t"))
 			}
-			return a.relay(flags, command, func(command client.Command) (api.Exit, error) {
-				c, err := a.connect(cmd.Context())
-				if err != nil {
-					return api.Exit{}, err
+			return a.connected(cmd.Context(), func(c *client.Client) error {
+				if detach {
+					return a.startJob(cmd.Context(), c, vm, flags, command)
 				}
-				defer c.Close()
-				return c.Exec(cmd.Context(), vm, command)
+				return a.relay(cmd.Context(), flags, command, func(ctx context.Context, command client.Command) (api.Exit, error) {
+					return c.Exec(ctx, vm, command)
+				})
 			})
 		},
 	}
 	flags.addTo(cmd)
+	cmd.Flags().BoolVarP(&detach, "detach", "d", false, `start the command in the background and print its id; see "ramify job"`)
 	return cmd
 }
 
@@ -129,29 +131,26 @@ func (a *app) run() *cobra.Command {
 	var boot bootFlags
 	var flags execFlags
 	cmd := &cobra.Command{
-		Use:     "run [flags] [IMAGE] -- COMMAND...",
-		Short:   "Boot a VM, run a command in it, and remove it",
-		Long:    "Boot a VM, run a command in it, and remove it.\n\n" + exitCodeHelp,
-		Example: `  ramify run python -- python3 -c 'print(6*7)'`,
+		Use:   "run [flags] [IMAGE] -- COMMAND...",
+		Short: "Boot a VM, run a command in it, and remove it",
+		Long:  "Boot a VM, run a command in it, and remove it.\n\n" + exitCodeHelp,
+		Example: `  ramify run python -- python3 -c 'print(6*7)'
+  ramify run -it -- sh`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			image, command, err := splitCommand(cmd, args)
 			if err != nil {
 				return err
 			}
 			boot.request.Image = image
-			return boot.withKernel(func(kernel io.Reader) error {
-				return a.relay(flags, command, func(command client.Command) (api.Exit, error) {
-					c, err := a.connect(cmd.Context())
-					if err != nil {
-						return api.Exit{}, err
-					}
-					defer c.Close()
-					return c.Run(cmd.Context(), boot.request, kernel, command)
+			return a.create(cmd.Context(), boot, func(c *client.Client, vm api.Sandbox) error {
+				a.showPhases(vm.Name, vm.Phases, vm.TotalMicros)
+				return a.relay(cmd.Context(), flags, command, func(ctx context.Context, command client.Command) (api.Exit, error) {
+					return c.ExecAndRemove(ctx, vm.ID, command)
 				})
 			})
 		},
 	}
-	boot.addTo(cmd)
+	a.addBootFlags(cmd, &boot)
 	flags.addTo(cmd)
 	return cmd
 }

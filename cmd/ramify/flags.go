@@ -4,11 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ramify-vmm/ramify/guest/size"
+	"github.com/ramify-vmm/ramify/vmm/daemon"
 )
 
 // many is the upper bound of a command that takes any number of arguments.
@@ -80,6 +83,42 @@ func countFlag(value **int) *parsed[*int] {
 		}
 		return n, nil
 	})
+}
+
+func secondsFlag(value *float64) *parsed[float64] {
+	return &parsed[float64]{value: value, kind: "TIME", parse: func(text string) (float64, error) {
+		d, err := daemon.ParseDuration(text)
+		return d.Seconds(), err
+	}}
+}
+
+// envFlag adds a variable each time that it is given.
+func envFlag(env *[]string) *parsed[[]string] {
+	return &parsed[[]string]{value: env, kind: "KEY=VALUE", parse: func(text string) ([]string, error) {
+		if strings.Contains(text, "=") {
+			return append(*env, text), nil
+		}
+		if value, ok := os.LookupEnv(text); ok {
+			return append(*env, text+"="+value), nil
+		}
+		return nil, errors.New("want KEY=VALUE, or the name of a variable that is set")
+	}}
+}
+
+// labelFlag adds a label each time that it is given.
+func labelFlag(labels *map[string]string) *parsed[map[string]string] {
+	all := map[string]string{}
+	return &parsed[map[string]string]{value: labels, kind: "KEY=VALUE", parse: func(text string) (map[string]string, error) {
+		key, value, ok := strings.Cut(text, "=")
+		if !ok || key == "" {
+			return nil, errors.New("want KEY=VALUE")
+		}
+		if earlier, ok := all[key]; ok && earlier != value {
+			return nil, fmt.Errorf("a label has one value, and this one was given %q already", earlier)
+		}
+		all[key] = value
+		return all, nil
+	}}
 }
 
 // nameFlag refuses an empty value, which is what an unset shell variable

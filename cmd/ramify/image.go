@@ -36,16 +36,13 @@ file. FILE may be - for standard input. The image needs no init and no agent.`,
 		Args: arity(2, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.withSource(cmd.Context(), args[0], func(source io.Reader) error {
-				c, err := a.connect(cmd.Context())
-				if err != nil {
-					return err
-				}
-				defer c.Close()
-				image, err := c.ImportImage(cmd.Context(), args[1], source)
-				if err != nil {
-					return err
-				}
-				return a.show(image, func(w io.Writer) { fmt.Fprintln(w, image.Name) })
+				return a.connected(cmd.Context(), func(c *client.Client) error {
+					image, err := c.ImportImage(cmd.Context(), args[1], source)
+					if err != nil {
+						return err
+					}
+					return a.show(image, func(w io.Writer) { fmt.Fprintln(w, image.Name) })
+				})
 			})
 		},
 	}
@@ -54,7 +51,7 @@ file. FILE may be - for standard input. The image needs no init and no agent.`,
 // withSource calls use with the bytes of a file, or with a folder as a tar archive.
 func (a *app) withSource(ctx context.Context, path string, use func(io.Reader) error) error {
 	if path == "-" {
-		return use(a.stdin)
+		return use(a.input(ctx))
 	}
 	f, err := os.Open(path)
 	if err != nil {

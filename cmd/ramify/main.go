@@ -7,13 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/signal"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
-	"github.com/ramify-vmm/ramify/vmm/client"
 	"github.com/ramify-vmm/ramify/vmm/daemon"
 )
 
@@ -56,9 +56,12 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return 0
 	}
 	if code, ok := errors.AsType[exitCode](err); ok {
+		if code < 0 || code > math.MaxUint8 { // a guest's, which the system would cut to its last byte
+			return codeExecFailure
+		}
 		return int(code)
 	}
-	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+	if errors.Is(err, context.Canceled) {
 		return codeInterrupted
 	}
 	a.notices.printf("%v", err)
@@ -74,8 +77,23 @@ type app struct {
 	stdout  io.Writer
 	notices *notices
 
-	json         bool
-	snapshotRoot string
+	json      bool
+	timings   bool
+	url       string
+	authority string
+	settings  map[string][]string // the daemon's, by flag
+}
+
+// input is standard input, which an interruption cuts off even while it is silent.
+// The Read that is then blocked ends with the process.
+func (a *app) input(ctx context.Context) io.Reader {
+	r, w := io.Pipe()
+	context.AfterFunc(ctx, func() { _ = w.CloseWithError(ctx.Err()) })
+	go func() {
+		_, err := io.Copy(w, a.stdin)
+		_ = w.CloseWithError(err) // the reader reports it
+	}()
+	return r
 }
 
 func (a *app) root() *cobra.Command {
@@ -86,6 +104,7 @@ func (a *app) root() *cobra.Command {
 the exact memory, disk and CPU state of its source.
 
 State lives in RAMIFY_HOME. The first command that needs the daemon starts it.
+With --url, commands go to a daemon on TCP instead.
 A VM is addressed by its name, its id or a unique prefix of its id.`,
 		Example: `  ramify boot --name a
   ramify exec a -- sh -c 'echo hello >/greeting'
@@ -95,7 +114,7 @@ A VM is addressed by its name, its id or a unique prefix of its id.`,
 		SilenceErrors: true,
 	}
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON")
-	root.PersistentFlags().StringVar(&a.snapshotRoot, "snapshot-root", "", "keep the store in `DIR`; the home remembers it (RAMIFY_SNAPSHOT_ROOT)")
+	a.addDaemonFlags(root.PersistentFlags())
 	root.SetFlagErrorFunc(usageError)
 
 	section := func(title string, commands ...*cobra.Command) {
@@ -105,44 +124,9 @@ A VM is addressed by its name, its id or a unique prefix of its id.`,
 			root.AddCommand(c)
 		}
 	}
-	section("VMs", a.boot(), a.exec(), a.run(), a.ls(), a.logs(), a.rm())
+	section("VMs", a.boot(), a.run(), a.ls(), a.logs(), a.rm(), a.pool())
+	section("Working in a VM", a.exec(), a.job(), a.cp(), a.eval())
 	section("Branches and the store", a.branch(), a.suspend(), a.resume(), a.rollback(), a.snapshot(), a.image())
-	section("The daemon and its host", a.serve(), a.status(), a.shutdown(), a.doctor())
+	section("The daemon and its host", a.serve(), a.status(), a.shutdown(), a.doctor(), a.bench())
 	return root
-}
-
-// config is the daemon's settings, from the environment and the global flags.
-func (a *app) config() (daemon.Config, error) {
-	cfg, err := daemon.ConfigFromEnv()
-	if a.snapshotRoot != "" {
-		cfg.SnapshotRoot = a.snapshotRoot
-	}
-	cfg.Notify = a.notices.say
-	return cfg, err
-}
-
-// connect returns a client of the daemon, which it starts if need be.
-func (a *app) connect(ctx context.Context) (*client.Client, error) {
-	cfg, err := a.config()
-	if err != nil {
-		return nil, err
-	}
-	c, err := daemon.Connect(ctx, cfg)
-	if err != nil {
-		return nil, err
-	}
-	c.Progress = a.notices.progress
-	return c, nil
-}
-
-// withDaemon adapts a command that needs the daemon.
-func (a *app) withDaemon(do func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		c, err := a.connect(cmd.Context())
-		if err != nil {
-			return err
-		}
-		defer c.Close()
-		return do(cmd.Context(), c, args)
-	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -30,7 +31,7 @@ func TestMain(m *testing.M) {
 func fakeDaemon(t *testing.T, answers map[string]string) (bodies <-chan string) {
 	t.Helper()
 	t.Chdir(t.TempDir())
-	for name, value := range map[string]string{"RAMIFY_HOME": ".", "RAMIFY_HOST": "", "RAMIFY_SNAPSHOT_ROOT": ""} {
+	for name, value := range map[string]string{"RAMIFY_HOME": ".", "RAMIFY_HOST": "", "RAMIFY_SNAPSHOT_ROOT": "", "RAMIFY_URL": ""} {
 		t.Setenv(name, value)
 	}
 	l, err := net.Listen("unix", daemon.Socket("."))
@@ -113,6 +114,7 @@ func TestBootSendsOnlyWhatWasGiven(t *testing.T) {
 	for line, want := range map[string]string{
 		"boot":                             `{}`,
 		"boot python --mem 1.5GB --cpus 0": `{"image":"python","memory_bytes":1610612736,"cpus":0}`,
+		"boot -l a=b=c -e K=1,2 --ttl 2d --idle 1h30m": `{"labels":{"a":"b=c"},"env":["K=1,2"],"ttl_secs":172800,"idle_secs":5400}`,
 	} {
 		if code, _, stderr := ramify(t, line); code != 0 {
 			t.Fatalf("%s: %s", line, stderr)
@@ -145,21 +147,33 @@ func TestBadCommandLinesGetOneMessage(t *testing.T) {
 		code int
 		says string
 	}{
-		"boot --mem 0":          {1, "--mem"},
-		"boot --cpus two":       {1, "whole number"},
-		"boot --name=":          {1, "empty"},
-		"boot --kernel missing": {1, "no such file"},
-		"boot a b":              {1, `unexpected argument "b"`},
-		"branch":                {1, "usage: ramify branch VM"},
-		"branch a -n 0":         {1, "make nothing"},
-		"snapshot lss":          {1, "unknown command"},
-		"image import nope x":   {1, "no such file"},
-		"rm a":                  {1, "no such thing"},
-		"exec a":                {125, "command to run is missing"},
-		"exec -- ls":            {125, "VM is missing"},
-		"exec --timeout 0 a ls": {125, "more than zero"},
-		"exec -e UNSET a ls":    {125, "KEY=VALUE"},
-		"run nope -- ls":        {125, "no such thing"},
+		"boot --mem 0":             {1, "--mem"},
+		"boot --cpus two":          {1, "whole number"},
+		"boot --name=":             {1, "empty"},
+		"boot --kernel missing":    {1, "no such file"},
+		"boot a b":                 {1, `unexpected argument "b"`},
+		"branch":                   {1, "usage: ramify branch VM"},
+		"branch a -n 0":            {1, "make nothing"},
+		"snapshot lss":             {1, "unknown command"},
+		"image import nope x":      {1, "no such file"},
+		"boot --label x":           {1, "KEY=VALUE"},
+		"boot -l a=1 -l a=2":       {1, "one value"},
+		"boot --ttl soon":          {1, "not a time"},
+		"ls -n 3":                  {1, "needs --all"},
+		"cp a b":                   {1, "exactly one"},
+		"cp a:x b:y":               {1, "exactly one"},
+		"cp ./no:pe a:/":           {1, "no such file"},
+		"pool create p":            {1, "--warm"},
+		"bench load -c 0":          {1, "concurrency must be from 1"},
+		"bench load --csv --json":  {1, "not both"},
+		"ls --url ftp://localhost": {1, "must be http"},
+		"exec -dt a sh":            {125, "-d excludes"},
+		"rm a":                     {1, "no such thing"},
+		"exec a":                   {125, "command to run is missing"},
+		"exec -- ls":               {125, "VM is missing"},
+		"exec --timeout 0 a ls":    {125, "more than zero"},
+		"exec -e UNSET a ls":       {125, "KEY=VALUE"},
+		"run nope -- ls":           {125, "no such thing"},
 	} {
 		code, stdout, stderr := ramify(t, line)
 		if code != want.code || stdout != "" || strings.Count(stderr, "ramify: ") != 1 || !strings.Contains(stderr, want.says) {
@@ -172,5 +186,28 @@ func TestRmGoesOnAfterAFailure(t *testing.T) {
 	fakeDaemon(t, map[string]string{"DELETE /v1/sandboxes/b": `{}`})
 	if code, stdout, _ := ramify(t, "rm --json a b"); code != 1 || stdout != `{"removed":["b"]}`+"\n" {
 		t.Errorf("got %d, %q", code, stdout)
+	}
+}
+
+// silence is an input that interrupts its reader, and then never yields.
+type silence struct {
+	interrupt func()
+	end       <-chan struct{}
+}
+
+func (s silence) Read([]byte) (int, error) {
+	s.interrupt()
+	<-s.end
+	return 0, io.EOF
+}
+
+func TestAnInterruptionDoesNotWaitForInput(t *testing.T) {
+	fakeDaemon(t, nil)
+	for _, line := range []string{"cp - a:/f", "eval a -", "image import - x"} {
+		ctx, cancel := context.WithCancel(t.Context())
+		if code := run(ctx, strings.Fields(line), silence{cancel, t.Context().Done()}, io.Discard, io.Discard); code != codeInterrupted {
+			t.Errorf("%s exited with %d", line, code)
+		}
+		cancel()
 	}
 }

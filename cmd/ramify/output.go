@@ -3,18 +3,17 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
-	"sync"
 	"text/tabwriter"
 	"time"
 
-	"github.com/schollz/progressbar/v3"
-	"golang.org/x/term"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
-	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/cmd/ramify/internal/printable"
 )
 
 // show prints a result: v as JSON, or what text writes, with tabs between columns.
@@ -23,25 +22,53 @@ func (a *app) show(v any, text func(w io.Writer)) error {
 	if a.json {
 		return a.showJSON(v)
 	}
-	w := tabwriter.NewWriter(a.stdout, 0, 0, 2, ' ', 0)
+	columns := tabwriter.NewWriter(a.stdout, 0, 0, 2, ' ', 0)
+	w := printable.Writer(columns)
 	text(w)
-	return w.Flush()
+	return errors.Join(w.Close(), columns.Flush())
 }
 
 func (a *app) showJSON(v any) error {
-	e := json.NewEncoder(a.stdout)
+	var encoded strings.Builder
+	e := json.NewEncoder(&encoded)
 	e.SetEscapeHTML(false)
-	return e.Encode(v)
+	if err := e.Encode(v); err != nil {
+		return err
+	}
+	_, err := io.WriteString(a.stdout, printable.JSON(encoded.String()))
+	return err
 }
 
-// showNew prints the ids of new VMs, and tells how long each took to answer.
-func (a *app) showNew(v any, vms []api.Sandbox) error {
-	return a.show(v, func(w io.Writer) {
-		for _, vm := range vms {
-			a.notices.printf("%s answered after %s", vm.Name, micros(vm.ReadyMicros))
-			fmt.Fprintln(w, vm.ID)
-		}
-	})
+// showStream prints what fill writes as it is, or as JSON: one object that has
+// the text under key, or with follow one for each piece.
+func (a *app) showStream(key string, follow bool, fill func(io.Writer) error) error {
+	if !a.json {
+		return fill(a.stdout)
+	}
+	pieces := jsonPieces{a, key}
+	if follow {
+		// The decoder holds back a character that is cut in two.
+		w := transform.NewWriter(pieces, unicode.UTF8.NewDecoder())
+		return errors.Join(fill(w), w.Close())
+	}
+	var all strings.Builder
+	if err := fill(&all); err != nil {
+		return err
+	}
+	return a.showJSON(map[string]string{key: all.String()})
+}
+
+// jsonPieces prints each write as a JSON object on a line of its own.
+type jsonPieces struct {
+	app *app
+	key string
+}
+
+func (j jsonPieces) Write(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	return len(p), j.app.showJSON(map[string]string{j.key: string(p)})
 }
 
 // removeAll goes on after a failure, as rm(1) does.
@@ -67,10 +94,12 @@ func (a *app) removeAll(ctx context.Context, names []string, remove func(context
 	return nil
 }
 
+var oneCell = strings.NewReplacer("\t", " ", "\n", " ")
+
 func row(w io.Writer, cells ...any) {
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
-		if texts[i] = fmt.Sprint(cell); texts[i] == "" {
+		if texts[i] = oneCell.Replace(fmt.Sprint(cell)); texts[i] == "" {
 			texts[i] = "-"
 		}
 	}
@@ -109,59 +138,4 @@ func guestOf(image, workload string) string {
 		return "workload " + workload
 	}
 	return image
-}
-
-// notices writes all that is not a result to standard error.
-type notices struct {
-	w        io.Writer
-	terminal bool
-
-	mu   sync.Mutex
-	task string                   // the measured work in hand; guarded by mu
-	bar  *progressbar.ProgressBar // nil except on a terminal; guarded by mu
-}
-
-func newNotices(w io.Writer) *notices {
-	f, ok := w.(*os.File)
-	return &notices{w: w, terminal: ok && term.IsTerminal(int(f.Fd()))}
-}
-
-func (n *notices) printf(format string, args ...any) { n.say(fmt.Sprintf(format, args...)) }
-
-func (n *notices) say(text string) {
-	n.endBar()
-	fmt.Fprintln(n.w, "ramify:", text)
-}
-
-// progress draws measured work as a bar on a terminal, and names it once elsewhere.
-func (n *notices) progress(p api.Progress) {
-	if p.Total == 0 {
-		n.say(p.Text)
-		return
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	switch {
-	case n.task == p.Text:
-	case n.terminal:
-		n.bar = progressbar.NewOptions64(p.Total, progressbar.OptionSetWriter(n.w),
-			progressbar.OptionSetDescription(p.Text), progressbar.OptionShowBytes(true),
-			progressbar.OptionUseIECUnits(true), progressbar.OptionThrottle(100*time.Millisecond),
-			progressbar.OptionClearOnFinish())
-	default:
-		fmt.Fprintln(n.w, "ramify:", p.Text)
-	}
-	n.task = p.Text
-	if n.bar != nil {
-		_ = n.bar.Set64(p.Done) // only drawing can fail
-	}
-}
-
-func (n *notices) endBar() {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.bar != nil {
-		_ = n.bar.Clear() // only drawing can fail
-	}
-	n.task, n.bar = "", nil
 }

@@ -47,6 +47,7 @@ func (a *app) snapshotCreate() *cobra.Command {
 		}),
 	}
 	addCaptureFlags(cmd, &req)
+	a.addTimingsFlag(cmd)
 	return cmd
 }
 
@@ -61,12 +62,13 @@ func condition(s api.Snapshot) string {
 }
 
 func (a *app) snapshotLs() *cobra.Command {
-	return &cobra.Command{
+	var tree bool
+	cmd := &cobra.Command{
 		Use:     "ls",
 		Aliases: []string{"list"},
 		Short:   "List the snapshots",
 		Long:    "List the snapshots. STORED is all that one reaches, and OWN what no other tag reaches.",
-		Example: "  ramify snapshot ls",
+		Example: "  ramify snapshot ls\n  ramify snapshot ls --tree",
 		Args:    arity(0, 0),
 		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, _ []string) error {
 			all, err := c.Snapshots(ctx)
@@ -75,13 +77,24 @@ func (a *app) snapshotLs() *cobra.Command {
 			}
 			return a.show(all, func(w io.Writer) {
 				row(w, "TAG", "SOURCE", "GUEST", "MEMORY", "STORED", "OWN", "AGE", "STATUS")
-				for _, s := range all {
-					row(w, s.Tag, s.SourceName, guestOf(s.Image, s.Workload), size.Format(s.MemoryBytes),
+				list := func(lines string, s api.Snapshot) {
+					row(w, lines+s.Tag, s.SourceName, guestOf(s.Image, s.Workload), size.Format(s.MemoryBytes),
 						size.Format(s.StoredBytes), size.Format(s.OwnBytes), age(s.CreatedAtUnix), condition(s))
+				}
+				if tree {
+					for _, t := range lineage(all) {
+						list(t.lines, t.Snapshot)
+					}
+					return
+				}
+				for _, s := range all {
+					list("", s)
 				}
 			})
 		}),
 	}
+	cmd.Flags().BoolVar(&tree, "tree", false, "draw each snapshot below its nearest ancestor that has a tag")
+	return cmd
 }
 
 func (a *app) snapshotInfo() *cobra.Command {

@@ -1,0 +1,81 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/client"
+)
+
+// A place is a path in a VM, or on this machine if vm is empty.
+type place struct{ vm, path string }
+
+// parsePlace reads VM:PATH as scp(1) does: a slash before the colon makes it local.
+func parsePlace(text string) place {
+	vm, path, found := strings.Cut(text, ":")
+	switch {
+	case !found || vm == "" || strings.Contains(vm, "/"):
+		return place{path: text}
+	case path == "":
+		return place{vm: vm, path: "/"}
+	}
+	return place{vm: vm, path: path}
+}
+
+func (p place) isStream() bool { return p == place{path: "-"} }
+
+func (a *app) cp() *cobra.Command {
+	var from, to place
+	return &cobra.Command{
+		Use:   "cp SRC DST",
+		Short: "Copy a file or folder into or out of a VM",
+		Long: `Copy a file or folder into or out of a VM, with its modes, times and links. One
+side is VM:PATH. Write a local name that holds a colon as ./NAME.
+
+If DST is a folder, SRC lands inside it; otherwise SRC becomes DST. SRC/. stands
+for a folder's contents, and - for one file's bytes on standard input or output.`,
+		Example: `  ramify cp src a:/work
+  ramify cp a:/work/out/. results
+  date | ramify cp - a:/tmp/now`,
+		Args: arity(2, 2),
+		PreRunE: func(cmd *cobra.Command, args []string) error {
+			from, to = parsePlace(args[0]), parsePlace(args[1])
+			switch {
+			case from.path == "" || to.path == "":
+				return usageError(cmd, errors.New("a path is empty"))
+			case (from.vm == "") == (to.vm == ""):
+				return usageError(cmd, errors.New("exactly one of SRC and DST must be VM:PATH"))
+			case to.isStream() && a.json:
+				return errors.New("the file and --json cannot share standard output")
+			}
+			return nil
+		},
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) (err error) {
+			task := "copying " + args[0]
+			moved := func(bytes int64) {
+				if a.notices.terminal {
+					a.notices.progress(api.Progress{Text: task, Done: bytes, Total: -1})
+				}
+			}
+			switch {
+			case from.isStream():
+				err = c.WriteFile(ctx, to.vm, to.path, a.input(ctx))
+			case to.isStream():
+				err = c.ReadFile(ctx, from.vm, from.path, a.stdout)
+			case to.vm != "":
+				err = c.CopyIn(ctx, to.vm, from.path, to.path, moved)
+			default:
+				err = c.CopyOut(ctx, from.vm, from.path, to.path, moved)
+			}
+			if err != nil {
+				return err
+			}
+			return a.show(map[string]string{"from": args[0], "to": args[1]}, func(io.Writer) {})
+		}),
+	}
+}

@@ -1,0 +1,125 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/client"
+)
+
+func (a *app) job() *cobra.Command {
+	return family(&cobra.Command{
+		Use:     "job",
+		Aliases: []string{"jobs"},
+		Short:   "List, follow and kill the commands that exec -d started",
+		Long:    "List, follow and kill the commands that exec -d started. They live in the guest,\nand so are branched and suspended with it.",
+		Example: `  job=$(ramify exec -d a -- make)
+  ramify job logs -f a "$job"`,
+	}, a.jobLs(), a.jobLogs(), a.jobKill())
+}
+
+func (a *app) startJob(ctx context.Context, c *client.Client, vm string, flags execFlags, args []string) error {
+	job, err := c.StartJob(ctx, vm, api.JobRequest{Args: args, Env: flags.env, Dir: flags.dir, TimeoutSecs: flags.timeout.Seconds()})
+	if err != nil {
+		return err
+	}
+	return a.show(job, func(w io.Writer) {
+		if orZero(job.ExitCode) != 0 {
+			a.notices.printf("the command has ended already (%s); `ramify job logs %s %s` shows why", jobState(job), vm, job.ID)
+		}
+		row(w, job.ID)
+	})
+}
+
+func jobState(job api.Job) string {
+	switch {
+	case job.Running:
+		return "running"
+	case job.TimedOut:
+		return "timed out"
+	}
+	return fmt.Sprintf("exited with %d", orZero(job.ExitCode))
+}
+
+// commandLine quotes the arguments whose bounds would not be seen.
+func commandLine(args []string) string {
+	words := make([]string, len(args))
+	for i, arg := range args {
+		if words[i] = strconv.Quote(arg); arg != "" && !strings.ContainsAny(words[i], ` \`) {
+			words[i] = arg
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+func (a *app) jobLs() *cobra.Command {
+	return &cobra.Command{
+		Use:     "ls VM",
+		Aliases: []string{"list"},
+		Short:   "List a VM's background commands",
+		Example: "  ramify job ls a",
+		Args:    arity(1, 1),
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
+			jobs, err := c.Jobs(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			return a.show(jobs, func(w io.Writer) {
+				row(w, "JOB", "AGE", "STATE", "COMMAND")
+				for _, job := range jobs {
+					row(w, job.ID, age(job.StartedAtUnix), jobState(job), commandLine(job.Args))
+				}
+			})
+		}),
+	}
+}
+
+func (a *app) jobLogs() *cobra.Command {
+	var follow bool
+	cmd := &cobra.Command{
+		Use:   "logs VM JOB",
+		Short: "Print a background command's output",
+		Long: `Print what a background command has written to standard output and error, of
+which the last 1 MiB is kept. With -f, go on until it ends, and exit with its code.
+125 means a failure of ramify. Interrupting this leaves the command running.`,
+		Example: `  ramify job logs a 1
+  ramify job logs -f a 1`,
+		Annotations: map[string]string{passesExitCode: "yes"},
+		Args:        arity(2, 2),
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
+			err := a.showStream("output", follow, func(w io.Writer) error { return c.JobOutput(ctx, args[0], args[1], w, follow) })
+			if err != nil || !follow {
+				return err
+			}
+			job, err := c.Job(ctx, args[0], args[1])
+			if err != nil {
+				return err
+			}
+			return exitCode(orZero(job.ExitCode))
+		}),
+	}
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing until the command ends")
+	return cmd
+}
+
+func (a *app) jobKill() *cobra.Command {
+	return &cobra.Command{
+		Use:     "kill VM JOB",
+		Short:   "Kill a background command and all that it started",
+		Example: "  ramify job kill a 1",
+		Args:    arity(2, 2),
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
+			job, err := c.KillJob(ctx, args[0], args[1])
+			if err != nil {
+				return err
+			}
+			return a.show(job, func(io.Writer) {})
+		}),
+	}
+}
