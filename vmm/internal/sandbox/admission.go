@@ -3,9 +3,11 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/ramify-vmm/ramify/guest/size"
 )
@@ -20,6 +22,11 @@ const (
 	// KVM keeps about ten bytes for each page of a machine, and a guest's
 	// kernel sixty-four.
 	kvmShare, guestShare = 400, 64
+
+	// descriptorReserve is kept for connections, the store and the VMs that are starting.
+	descriptorReserve = 128
+	// descriptorCost is what the daemon holds for a VM with one command running.
+	descriptorCost = 6
 )
 
 // footprint estimates the host memory that a VM holds when it first answers.
@@ -56,22 +63,63 @@ func parseMeminfo(text string) (hostMemory, error) {
 	return hostMemory{total: total, available: available}, errors.Join(totalErr, availableErr)
 }
 
-// admission refuses VMs that the host has no room for.
-type admission struct {
-	read func() (hostMemory, error)
+type descriptors struct{ open, limit int }
 
-	mu       sync.Mutex
-	promised int64 // to VMs that are starting; guarded by mu
+func countDescriptors() (descriptors, error) {
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
+		return descriptors{}, err
+	}
+	d := descriptors{limit: int(min(limit.Cur, math.MaxInt32))}
+	// Since Linux 6.2, the folder's size is the count.
+	if info, err := os.Stat("/proc/self/fd"); err == nil && info.Size() > 0 {
+		d.open = int(info.Size())
+		return d, nil
+	}
+	entries, err := os.ReadDir("/proc/self/fd")
+	d.open = len(entries)
+	return d, err
 }
 
-// admit sets memory aside for n VMs, until they have started and the host's
-// own figure counts them.
+// admission refuses VMs that the host has no room for.
+type admission struct {
+	read        func() (hostMemory, error)
+	descriptors func() (descriptors, error)
+	limit       int
+
+	mu        sync.Mutex
+	promised  int64 // memory, to VMs that are starting; guarded by mu
+	starting  int   // guarded by mu
+	sandboxes int   // that exist or are being made; guarded by mu
+}
+
+// enrol counts n more sandboxes, if the limit allows.
+func (a *admission) enrol(n int) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if n > 0 && a.sandboxes+n > a.limit {
+		return refuse(ErrUnavailable, "%d more sandboxes would pass the limit of %d, as there are %d; remove or suspend some, or raise max-sandboxes", n, a.limit, a.sandboxes)
+	}
+	a.sandboxes += n
+	return nil
+}
+
+// adjust changes the count of sandboxes, whatever the limit.
+func (a *admission) adjust(n int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.sandboxes += n
+}
+
+// admit sets memory and descriptors aside for n VMs, until they have started and
+// the host's own figures count them.
 func (a *admission) admit(n int, each int64) (started func(), err error) {
 	if n == 0 {
 		return func() {}, nil
 	}
-	memory, err := a.read()
-	if err != nil {
+	memory, memoryErr := a.read()
+	files, filesErr := a.descriptors()
+	if err := errors.Join(memoryErr, filesErr); err != nil {
 		return nil, err
 	}
 	need := int64(n) * each
@@ -81,10 +129,14 @@ func (a *admission) admit(n int, each int64) (started func(), err error) {
 		return nil, refuse(ErrUnavailable, "starting %d VMs takes about %s of memory, and the host has %s beyond its reserve of %s; ask for fewer, or remove or suspend some",
 			n, size.Format(need), size.Format(room), size.Format(memoryReserve))
 	}
-	a.promised += need
+	if room := max(0, files.limit-files.open-a.starting*descriptorCost-descriptorReserve); n*descriptorCost > room {
+		return nil, refuse(ErrUnavailable, "starting %d VMs takes about %d open files, and the daemon has %d to spare of its limit of %d; ask for fewer, or start it under a higher `ulimit -n`",
+			n, n*descriptorCost, room, files.limit)
+	}
+	a.promised, a.starting = a.promised+need, a.starting+n
 	return func() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.promised -= need
+		a.promised, a.starting = a.promised-need, a.starting-n
 	}, nil
 }

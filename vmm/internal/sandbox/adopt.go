@@ -31,6 +31,7 @@ func (m *Manager) adoptAll(ctx context.Context) error {
 			return err
 		}
 	}
+	m.reconcileHistory(all)
 	sockets, err := m.spares.sockets.Readdirnames(0)
 	if err != nil {
 		return err
@@ -83,6 +84,7 @@ func (m *Manager) evict(ctx context.Context, socket string) {
 
 func (m *Manager) adopt(ctx context.Context, r record) error {
 	m.names.take(namesOf(r)...)
+	m.admission.adjust(1)
 	if r.State != api.StateRunning {
 		m.list(newVM(r, nil))
 		return nil
@@ -95,6 +97,7 @@ func (m *Manager) adopt(ctx context.Context, r record) error {
 		r.bury(worker.End{State: api.StateDead, Reason: "its worker ended while no daemon was running"})
 		v := newVM(r, nil)
 		m.saveOrLog(v)
+		m.mourn(m.life, r, ending{reason: r.State})
 		m.list(v)
 		return nil
 	}
@@ -104,6 +107,7 @@ func (m *Manager) adopt(ctx context.Context, r record) error {
 		w.Detach()
 		return err
 	}
+	m.reseat(v)
 	m.list(v)
 	m.spares.expect(r.shape(), 1)
 	m.background.Go(func() {

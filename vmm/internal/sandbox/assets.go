@@ -11,11 +11,8 @@ import (
 	"strings"
 
 	"github.com/ramify-vmm/ramify/guest"
-	"github.com/ramify-vmm/ramify/guest/size"
 	"github.com/ramify-vmm/ramify/vmm/internal/outside"
 )
-
-const maxKernel = 1 * gib
 
 // An asset is a kernel or an initramfs. Its key is known without its content,
 // which a boot from a template never needs.
@@ -102,34 +99,4 @@ func writeWhole(path string, content io.Reader) error {
 		err = os.Rename(f.Name(), path)
 	}
 	return errors.Join(err, removeFile(f.Name()))
-}
-
-// receiveKernel copies a caller's kernel into file, which must outlive the asset.
-func receiveKernel(file *os.File, kernel io.Reader) (asset, error) {
-	digest := sha256.New()
-	n, err := io.Copy(io.MultiWriter(file, digest), io.LimitReader(kernel, maxKernel+1))
-	if err != nil {
-		return asset{}, fmt.Errorf("receive the kernel: %w", err)
-	}
-	if n > maxKernel {
-		return asset{}, refuse(ErrInvalid, "the kernel is larger than %s", size.Format(maxKernel))
-	}
-	if !isKernel(file) {
-		return asset{}, refuse(ErrInvalid, "the file is not a kernel: want a bzImage (vmlinuz) or an ELF file (vmlinux)")
-	}
-	return asset{key: fmt.Sprintf("%x", digest.Sum(nil)), open: func(context.Context) (*os.File, error) {
-		return os.Open(fmt.Sprintf("/proc/self/fd/%d", file.Fd()))
-	}}, nil
-}
-
-// isKernel spares the plainly wrong file a download and a worker. The loader
-// has the last word.
-func isKernel(f io.ReaderAt) bool {
-	has := func(offset int64, magic string) bool {
-		found := make([]byte, len(magic))
-		_, err := f.ReadAt(found, offset)
-		return err == nil && string(found) == magic
-	}
-	const setupHeader = 0x202 // Documentation/arch/x86/boot.rst
-	return has(0, "\x7fELF") || has(setupHeader, "HdrS")
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"time"
 
 	"github.com/ramify-vmm/ramify/guest/size"
 	"github.com/ramify-vmm/ramify/guest/workload"
@@ -55,39 +54,30 @@ func diskSize(asked *int64, image snapshot.Image) (int64, error) {
 	return roundUp(*asked, mib), nil
 }
 
-func (m *Manager) bootWorkload(ctx context.Context, since time.Time, req api.CreateRequest, kernel io.Reader) ([]api.Sandbox, error) {
-	if req.Image != "" || req.DiskBytes != nil || kernel != nil {
-		return nil, refuse(ErrInvalid, "the workload guest takes no image, disk or kernel")
-	}
+func orderWorkload(req api.CreateRequest) (order, error) {
 	model, err := modelOf(req)
 	if err != nil {
-		return nil, err
+		return order{}, err
 	}
-	spec, err := workload.Parse(req.Workload)
+	program, err := workload.Parse(req.Workload)
 	if err == nil {
-		err = spec.Check(model.MemoryBytes)
+		err = program.Check(model.MemoryBytes)
 	}
 	if err != nil {
-		return nil, refuse(ErrInvalid, "%v", err)
+		return order{}, refuse(ErrInvalid, "%v", err)
 	}
-	model.Workload = spec.String()
+	model.Workload = program.String()
 
-	l, err := m.plan(since, model, 1, req.Name)
-	if err != nil {
-		return nil, err
+	o := order{model: model, start: func(ctx context.Context, l *launch, _ Progress) error {
+		if err := l.admit(footprint(model.MemoryBytes, false) + program.Size); err != nil {
+			return err
+		}
+		return l.start(ctx, booting(worker.Guest{Workload: model.Workload}))
+	}}
+	if !req.Cold {
+		o.spec = spec{Workload: model.Workload, Memory: model.MemoryBytes, CPUs: model.CPUs}
 	}
-	defer l.close()
-	if err := l.admit(footprint(model.MemoryBytes, false) + spec.Size); err != nil {
-		return nil, err
-	}
-	if err := l.start(ctx, booting(worker.Guest{Workload: model.Workload})); err != nil {
-		return nil, err
-	}
-	return l.publish(ctx)
-}
-
-func booting(g worker.Guest) loader {
-	return func(ctx context.Context, w *worker.Worker) error { return w.Boot(ctx, g) }
+	return o, nil
 }
 
 // A recipe is all that decides what a Linux guest is when it first answers.
@@ -98,59 +88,70 @@ type recipe struct {
 	disk              int64
 }
 
-func (m *Manager) bootLinux(ctx context.Context, since time.Time, req api.CreateRequest, kernel io.Reader, progress Progress) ([]api.Sandbox, error) {
+func (m *Manager) orderLinux(req api.CreateRequest, kernel io.ReadCloser) (order, error) {
 	model, err := modelOf(req)
 	if err != nil {
-		return nil, err
+		return order{}, err
 	}
 	model.Image = cmp.Or(req.Image, defaultImage)
-	if err := cmp.Or(m.checkImage(model.Image), m.checkLinux()); err != nil {
-		return nil, err
+	image, err := m.checkImage(model.Image)
+	if err := cmp.Or(err, m.checkLinux()); err != nil {
+		return order{}, err
 	}
-	l, err := m.plan(since, model, 1, req.Name)
-	if err != nil {
-		return nil, err
+	if model.DiskBytes, err = diskSize(req.DiskBytes, image); err != nil {
+		return order{}, err
 	}
-	defer l.close()
+	o := order{model: model, version: image.Digest, start: func(ctx context.Context, l *launch, progress Progress) error {
+		return m.bootLinux(ctx, l, req, kernel, progress)
+	}}
+	if !req.Cold && kernel == nil {
+		o.spec = spec{Image: model.Image, Memory: model.MemoryBytes, CPUs: model.CPUs}
+		if usual, _ := diskSize(nil, image); model.DiskBytes != usual {
+			o.spec.Disk = model.DiskBytes
+		}
+	}
+	return o, nil
+}
 
-	r := recipe{shape: model.shape()}
+func (m *Manager) bootLinux(ctx context.Context, l *launch, req api.CreateRequest, kernel io.ReadCloser, progress Progress) (err error) {
+	b := l.berths[0]
+	r := recipe{shape: b.record.shape()}
 	if kernel != nil {
 		file, err := m.store.TempFile()
 		if err != nil {
-			return nil, err
+			return err
 		}
 		defer file.Close()
-		if r.kernel, err = receiveKernel(file, kernel); err != nil {
-			return nil, err
+		if r.kernel, err = receiveKernel(ctx, file, kernel); err != nil {
+			return err
 		}
 	} else if r.kernel, err = m.assets.prepare(ctx, outside.Kernel, progress); err != nil {
-		return nil, err
+		return err
 	}
 	if r.initramfs, err = m.assets.prepare(ctx, outside.Initramfs, progress); err != nil {
-		return nil, err
+		return err
 	}
-	if r.image, err = m.prepareImage(ctx, model.Image, progress); err != nil {
-		return nil, err
+	if r.image, err = m.prepareImage(ctx, b.record.Image, progress); err != nil {
+		return err
 	}
 	if r.disk, err = diskSize(req.DiskBytes, r.image); err != nil {
-		return nil, err
+		return err
 	}
-	l.records[0].DiskBytes = r.disk
+	b.record.DiskBytes, l.version = r.disk, r.image.Digest
+	l.lap(phasePrepare)
 
-	if !req.Cold {
-		if resumed, err := m.startFromTemplate(ctx, l, r, progress); err != nil {
-			return nil, err
-		} else if resumed {
-			return l.publish(ctx)
-		}
+	if req.Cold {
+		return m.startCold(ctx, l, r, progress)
+	}
+	if resumed, err := m.startFromTemplate(ctx, l, r, progress); resumed || err != nil {
+		return err
 	}
 	if err := m.startCold(ctx, l, r, progress); err != nil {
-		return nil, err
+		return err
 	}
-	if !req.Cold {
-		m.makeTemplate(ctx, l.vms[0], r)
-	}
-	return l.publish(ctx)
+	m.makeTemplate(ctx, b.vm, r)
+	l.lap(phaseTemplate)
+	return nil
 }
 
 func (m *Manager) startCold(ctx context.Context, l *launch, r recipe, progress Progress) (err error) {
@@ -172,6 +173,7 @@ func (m *Manager) startCold(ctx context.Context, l *launch, r recipe, progress P
 	defer g.Image.Close()
 
 	progress.say("booting Linux")
-	l.records[0].Origin = api.OriginCold
+	l.lap(phaseOpen)
+	l.berths[0].record.Origin = api.OriginCold
 	return l.start(ctx, booting(g))
 }

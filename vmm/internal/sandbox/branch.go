@@ -6,27 +6,28 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ramify-vmm/ramify/dirtylog"
 	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/internal/worker"
 )
 
-// Branch takes a snapshot of a VM and starts children from it. It makes all
-// that was asked for or nothing, and the source runs on either way.
+// Branch takes a snapshot of a VM and starts children from it. Unless the request
+// is partial it makes all that was asked for or nothing, and the source runs on
+// either way.
 func (m *Manager) Branch(ctx context.Context, ref string, req api.BranchRequest, progress Progress) (_ api.Branch, err error) {
-	since := time.Now()
+	watch := newStopwatch()
 	ctx, leave, err := m.gate.enter(ctx)
 	if err != nil {
 		return api.Branch{}, err
 	}
 	defer leave(&err)
 
-	options, err := captureOptions(req)
+	options, err := m.checkBranch(req)
 	if err != nil {
 		return api.Branch{}, err
 	}
@@ -34,73 +35,156 @@ func (m *Manager) Branch(ctx context.Context, ref string, req api.BranchRequest,
 	if err != nil {
 		return api.Branch{}, err
 	}
+	defer source.attend()()
 	if req.Tag == "" && req.N == 0 {
 		req.Tag = "branch-" + newID()
 	}
+	later := false // whether the tag is still being written
 	if req.Tag != "" {
 		if _, err := m.claimTag(req.Tag, nil); err != nil {
 			return api.Branch{}, err
 		}
-		defer m.tags.free(req.Tag)
+		defer func() {
+			if !later {
+				m.tags.free(req.Tag)
+			}
+		}()
 	}
-	parent := source.read()
-	l, err := m.plan(since, childOf(parent, req.Tag), req.N, "")
+	l, err := m.planChildren(ctx, watch, source.read(), req, progress)
 	if err != nil {
 		return api.Branch{}, err
 	}
 	defer l.close()
-	if req.Tag == "" {
-		if err := m.keepBudget(ctx, progress); err != nil {
-			return api.Branch{}, err
-		}
-	}
-	if err := l.admit(footprint(parent.MemoryBytes, false)); err != nil {
-		return api.Branch{}, err
-	}
 
 	// From the capture on, the branch needs its source no more.
-	var snap *snapshot.Snapshot
-	var stats vmm.Stats
-	err = source.operate(ctx, func(ctx context.Context) (err error) {
-		snap, stats, err = capture(ctx, source, options)
-		return err
-	})
+	t, err := m.take(ctx, l, source, req, options)
 	if err != nil {
 		return api.Branch{}, err
 	}
-	defer m.drop(snap)
-	tag := noteFor(parent).tag(req.Tag)
-	children, err := m.startAndCommit(ctx, l, snap, tag)
-	if err != nil {
-		return api.Branch{}, err
+	defer m.drop(t.snap)
+	var children []api.Sandbox
+	if later = !valueOr(req.Wait, true) && m.commitLater(ctx, source, t.snap, t.tag); !later {
+		if children, err = m.startAndCommit(ctx, l, t); err != nil {
+			return api.Branch{}, err
+		}
 	}
 
 	source.change(func(r *record) { r.HasBranched, r.BranchCount = true, r.BranchCount+1 })
 	m.background.Go(func() {
 		m.saveOrLog(source)
-		if req.Tag != "" {
-			m.releaseLayers(append(l.vms, source)...)
+		if req.Tag != "" && !later {
+			m.releaseLayers(append(l.vms(), source)...)
 		}
 	})
-	return m.report(since, tag, snap, options, stats, children), nil
+	b := m.report(ctx, watch, t, children)
+	if later {
+		b.Status, b.Bootable = api.SnapshotWriting, false
+	}
+	return b, nil
 }
 
-func captureOptions(req api.BranchRequest) (worker.CaptureOptions, error) {
-	options := worker.CaptureOptions{Mode: cmp.Or(vmm.Mode(req.Mode), vmm.Live), Verify: req.Verify}
-	if !slices.Contains([]vmm.Mode{vmm.Live, vmm.Diff, vmm.Full}, options.Mode) {
+func (m *Manager) checkBranch(req api.BranchRequest) (options worker.CaptureOptions, err error) {
+	options = worker.CaptureOptions{Mode: cmp.Or(vmm.Mode(req.Mode), vmm.Live), Verify: req.Verify}
+	switch {
+	case !slices.Contains([]vmm.Mode{vmm.Live, vmm.Diff, vmm.Full}, options.Mode):
 		return options, refuse(ErrInvalid, "mode is %q, and must be live, diff or full", req.Mode)
-	}
-	if req.N < 0 || req.N > maxCount {
+	case req.Mode != "" && (req.Diff || req.Live):
+		return options, refuse(ErrInvalid, "mode takes the place of diff and live; give only one of them")
+	case req.Diff && req.Live, req.MeasureDiff && (req.Diff || req.Live):
+		return options, refuse(ErrInvalid, "give only one of diff, live and measure_diff")
+	case req.MeasureDiff && req.Mode != "" && options.Mode != vmm.Full:
+		return options, refuse(ErrInvalid, "measure_diff takes a full snapshot, but mode is %s", req.Mode)
+	case req.N < 0 || req.N > maxCount:
 		return options, refuse(ErrInvalid, "n is %d, and must be from 0 to %d", req.N, maxCount)
+	case req.N > 0 && !valueOr(req.Wait, true):
+		return options, refuse(ErrInvalid, "wait can be false only without children; leave out n")
+	case req.Diff:
+		options.Mode = vmm.Diff
+	case req.MeasureDiff:
+		options.Mode = vmm.Full
+	}
+	if req.ParentTag != "" {
+		if _, err := m.userTag(req.ParentTag); err != nil {
+			return options, fmt.Errorf("parent_tag: %w", err)
+		}
 	}
 	return options, nil
 }
 
-func childOf(parent record, tag string) record {
-	return record{Sandbox: api.Sandbox{
-		Image: parent.Image, Workload: parent.Workload, MemoryBytes: parent.MemoryBytes, DiskBytes: parent.DiskBytes, CPUs: parent.CPUs,
-		Origin: api.OriginBranch, SnapshotTag: tag, BranchedFrom: parent.ID,
-	}}
+// planChildren returns a launch that has room for the children and their snapshot.
+func (m *Manager) planChildren(ctx context.Context, watch *stopwatch, parent record, req api.BranchRequest, progress Progress) (*launch, error) {
+	given := traits{labels: req.Labels, env: req.Env, ttlSecs: req.TTLSecs, idleSecs: req.IdleSecs}
+	model, err := given.onto(record{Env: parent.Env, Sandbox: api.Sandbox{
+		MemoryBytes: parent.MemoryBytes, DiskBytes: parent.DiskBytes, CPUs: parent.CPUs, Labels: parent.Labels,
+		Named: req.Name != "", Origin: api.OriginBranch, SnapshotTag: req.Tag, BranchedFrom: parent.ID,
+	}})
+	if err != nil {
+		return nil, err
+	}
+	l, err := m.plan(watch, model, req.N, req.Name)
+	if err != nil {
+		return nil, err
+	}
+	l.partial = req.Partial
+	if (req.Tag == "" || !valueOr(req.Wait, true)) && m.store.Unstored() > m.cfg.UnstoredBudget {
+		err = m.keepBudget(ctx, progress)
+		l.lap(phaseSpill)
+	}
+	if err == nil {
+		err = l.admit(footprint(parent.MemoryBytes, false))
+	}
+	if err != nil {
+		l.close()
+		return nil, err
+	}
+	return l, nil
+}
+
+// A taking is a snapshot that was just captured, with what it cost.
+type taking struct {
+	snap    *snapshot.Snapshot
+	tag     snapshot.Tag
+	options worker.CaptureOptions
+	stats   vmm.Stats
+	// diff is the cost of a snapshot of only what changed, if that is known.
+	diff *vmm.Stats
+}
+
+// take captures a branch's source, and gives the children what they inherit from
+// it at that instant.
+func (m *Manager) take(ctx context.Context, l *launch, source *vm, req api.BranchRequest, options worker.CaptureOptions) (t taking, err error) {
+	t.options = options
+	err = source.operate(ctx, func(ctx context.Context) (err error) {
+		l.lap(phaseTurn)
+		if req.MeasureDiff {
+			trial, stats, err := capture(ctx, source, worker.CaptureOptions{Mode: vmm.Diff})
+			if err != nil {
+				return err
+			}
+			m.drop(trial)
+			t.diff = &stats
+			l.lap(phaseMeasure)
+		}
+		if t.snap, t.stats, err = capture(ctx, source, options); err != nil {
+			return err
+		}
+		parent := source.read()
+		n := noteFor(parent)
+		if t.tag = n.tag(req.Tag); req.Tag != "" {
+			parent.Lineage = m.descend(n)
+			source.change(func(r *record) { r.Lineage = parent.Lineage })
+		}
+		for _, b := range l.berths {
+			r := &b.record
+			r.Image, r.Workload, r.Lineage, r.Parent = parent.Image, parent.Workload, parent.Lineage, parent.Lineage.last()
+		}
+		l.lap(phaseCapture)
+		return nil
+	})
+	if options.Mode != vmm.Full {
+		t.diff = new(t.stats)
+	}
+	return t, err
 }
 
 func capture(ctx context.Context, v *vm, options worker.CaptureOptions) (*snapshot.Snapshot, vmm.Stats, error) {
@@ -112,83 +196,60 @@ func capture(ctx context.Context, v *vm, options worker.CaptureOptions) (*snapsh
 }
 
 // startAndCommit starts the children while the tag, if it has a name, goes to the disk.
-func (m *Manager) startAndCommit(ctx context.Context, l *launch, snap *snapshot.Snapshot, tag snapshot.Tag) (children []api.Sandbox, err error) {
+func (m *Manager) startAndCommit(ctx context.Context, l *launch, t taking) (children []api.Sandbox, err error) {
 	committed := false
 	group, together := errgroup.WithContext(ctx)
-	group.Go(func() error { return l.start(together, restoring(snap)) })
-	if tag.Name != "" {
+	if len(l.berths) > 0 {
 		group.Go(func() error {
-			if err := m.store.Commit(together, snap, tag, false); err != nil {
-				return fmt.Errorf("store snapshot %s: %w", tag.Name, err)
+			defer l.watch.lap(phaseChildren)
+			return l.start(together, restoring(t.snap))
+		})
+	}
+	if t.tag.Name != "" {
+		group.Go(func() error {
+			if err := m.commit(together, t.snap, t.tag, false); err != nil {
+				return fmt.Errorf("store snapshot %s: %w", t.tag.Name, err)
 			}
 			committed = true
 			return nil
 		})
 	}
-	if err = group.Wait(); err == nil {
+	if err = group.Wait(); committed {
+		l.lap(phaseStore)
+	}
+	if err == nil {
 		children, err = l.publish(ctx)
 	}
 	if err != nil && committed {
-		err = errors.Join(err, m.store.Remove(tag.Name))
+		err = errors.Join(err, m.untag(ctx, t.tag.Name, api.EndRemoved))
 	}
 	return children, err
 }
 
-func (m *Manager) report(since time.Time, tag snapshot.Tag, snap *snapshot.Snapshot, options worker.CaptureOptions, stats vmm.Stats, children []api.Sandbox) api.Branch {
-	tag.Info = snap.Info()
-	tag.Created = tag.Info.Created
+// report describes a branch or a suspension, and tells the observer.
+func (m *Manager) report(ctx context.Context, watch *stopwatch, t taking, children []api.Sandbox) api.Branch {
+	t.tag.Info = t.snap.Info()
+	t.tag.Created = t.tag.Info.Created
 	b := api.Branch{
-		Snapshot: m.describeTag(tag), Mode: string(options.Mode), Verified: options.Verify,
-		PauseMillis: api.Millis(stats.Pause), PauseMicros: api.Micros(stats.Pause),
-		ThrottledMicros: api.Micros(stats.Throttled), CaptureMicros: api.Micros(stats.Total), TotalMicros: api.Micros(time.Since(since)),
-		Rounds: append([]int{}, stats.Rounds...), Children: []string{}, Sandboxes: append([]api.Sandbox{}, children...),
+		Snapshot: m.describeTag(t.tag), Mode: string(t.options.Mode), Verified: t.options.Verify,
+		PauseMillis: api.Millis(t.stats.Pause), PauseMicros: api.Micros(t.stats.Pause),
+		ThrottledMicros: api.Micros(t.stats.Throttled), CaptureMicros: api.Micros(t.stats.Total),
+		TotalMicros: watch.lapped, Phases: watch.phases,
+		Rounds: append([]int{}, t.stats.Rounds...), Children: []string{}, Sandboxes: append([]api.Sandbox{}, children...),
 	}
-	b.DirtyPages, b.DirtyBlocks = stats.DirtyPages, stats.DirtyBlocks
+	b.DirtyPages, b.DirtyBlocks = t.stats.DirtyPages, t.stats.DirtyBlocks
+	if t.diff != nil {
+		b.DiffMillis, b.DiffLogicalBytes = new(api.Millis(t.diff.Total)), new(b.MemoryBytes)
+		b.DiffPhysicalBytes = new(int64(t.diff.DirtyPages) * dirtylog.PageSize)
+	}
 	for _, child := range children {
-		b.Children = append(b.Children, child.ID)
+		if child.State != api.StateFailed {
+			b.Children = append(b.Children, child.ID)
+		}
 	}
-	m.cfg.Log.Info("took a snapshot", "vm", b.SourceName, "tag", b.Tag, "mode", b.Mode, "children", len(children),
-		"dirty_pages", b.DirtyPages, "pause_us", b.PauseMicros, "total_us", b.TotalMicros)
+	m.tell(ctx, Event{
+		Kind: SandboxBranched, ID: b.BranchedFrom, Name: b.SourceName, Tag: b.Tag,
+		Phases: b.Phases, Total: watch.total(), Pause: t.stats.Pause,
+	})
 	return b
-}
-
-// releaseLayers lets workers drop the layers in RAM that are now on disk.
-func (m *Manager) releaseLayers(vms ...*vm) {
-	for _, v := range vms {
-		ctx, cancel := context.WithTimeout(m.life, m.cfg.AnswerTimeout)
-		err := v.use(ctx, func(ctx context.Context) error { return v.worker.Release(ctx) })
-		cancel()
-		if err != nil && v.life.Err() == nil && m.life.Err() == nil {
-			m.cfg.Log.Warn("a worker keeps layers in RAM", "vm", v.name, "error", err)
-		}
-	}
-}
-
-// keepBudget moves the layers in RAM to the disk if there are too many.
-func (m *Manager) keepBudget(ctx context.Context, progress Progress) error {
-	if m.store.Unstored() <= m.cfg.UnstoredBudget {
-		return nil
-	}
-	progress.say("earlier branches fill their share of memory; writing them to disk")
-	if err := m.spilling.take(ctx); err != nil {
-		return err
-	}
-	defer m.spilling.pass()
-	if m.store.Unstored() <= m.cfg.UnstoredBudget {
-		return nil
-	}
-	// A layer's memory comes back only when every VM that shares it has let go.
-	var errs []error
-	for _, v := range m.all() {
-		ctx, cancel := context.WithTimeout(ctx, m.cfg.AnswerTimeout)
-		err := v.use(ctx, func(ctx context.Context) error { return v.worker.Spill(ctx) })
-		cancel()
-		if err != nil && v.life.Err() == nil {
-			errs = append(errs, fmt.Errorf("write the layers of VM %s to disk: %w", v.name, err))
-		}
-	}
-	if len(errs) > 0 && m.store.Unstored() > m.cfg.UnstoredBudget {
-		return errs[0]
-	}
-	return nil
 }

@@ -1,47 +1,117 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
-	"time"
 
+	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
-// Create boots a VM or resumes a tag, and returns when each new VM has
-// answered. kernel, unless nil, is booted in place of the default one; it is
-// closed only to interrupt it.
-func (m *Manager) Create(ctx context.Context, req api.CreateRequest, kernel io.ReadCloser, progress Progress) (_ []api.Sandbox, err error) {
-	since := time.Now()
+// A spec is all that a request says of its guest. Equal specs get equal guests.
+type spec struct {
+	Tag      string `json:"tag,omitempty"`
+	Image    string `json:"image,omitempty"`
+	Workload string `json:"workload,omitempty"`
+	Memory   int64  `json:"memory,omitempty"`
+	CPUs     int    `json:"cpus,omitempty"`
+	Disk     int64  `json:"disk,omitempty"` // zero for the image's default
+}
+
+// An order is a request for a guest that has been checked, at little cost.
+type order struct {
+	// spec is zero if no pool may serve the order.
+	spec spec
+	// version names the present content of the spec's tag or image.
+	version string
+	model   record
+	// heir, if the guest is a suspended VM, is the model for going on as that VM.
+	heir *record
+	// start fills a launch's empty berths.
+	start func(context.Context, *launch, Progress) error
+}
+
+// Create boots a VM or resumes a tag, or claims the same from a pool, and returns
+// when each new VM has answered. kernel, unless nil, is booted in place of the
+// default one; it is closed only to interrupt it.
+func (m *Manager) Create(ctx context.Context, req api.CreateRequest, kernel io.ReadCloser, progress Progress) ([]api.Sandbox, error) {
+	watch := newStopwatch()
+	o, err := m.order(req, kernel)
+	if err != nil {
+		return nil, err
+	}
+	return m.fulfil(ctx, watch, o, req, progress)
+}
+
+func (m *Manager) order(req api.CreateRequest, kernel io.ReadCloser) (order, error) {
+	n := valueOr(req.N, 1)
+	bootOnly := req.Image != "" || req.Workload != "" || req.MemoryBytes != nil || req.DiskBytes != nil || req.CPUs != nil || req.Cold || kernel != nil
+	switch {
+	case n < 1 || n > maxCount:
+		return order{}, refuse(ErrInvalid, "n is %d, and must be from 1 to %d", n, maxCount)
+	case req.SnapshotTag != "" && bootOnly:
+		return order{}, refuse(ErrInvalid, "a snapshot fixes its guest and its sizes; give none of those with snapshot_tag")
+	case req.SnapshotTag != "":
+		tag, err := m.userTag(req.SnapshotTag)
+		if err != nil {
+			return order{}, err
+		}
+		return m.orderResume(tag)
+	case n > 1:
+		return order{}, refuse(ErrInvalid, "n needs a snapshot_tag; boot one VM and branch it")
+	case req.Workload != "" && (req.Image != "" || req.DiskBytes != nil || kernel != nil):
+		return order{}, refuse(ErrInvalid, "the workload guest takes no image, disk or kernel")
+	case req.Workload != "":
+		return orderWorkload(req)
+	default:
+		return m.orderLinux(req, kernel)
+	}
+}
+
+func (m *Manager) fulfil(ctx context.Context, watch *stopwatch, o order, req api.CreateRequest, progress Progress) (_ []api.Sandbox, err error) {
 	ctx, leave, err := m.gate.enter(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer leave(&err)
-	if kernel != nil {
-		defer interrupt(ctx, kernel)()
+	l, err := m.planOrder(watch, o, req)
+	if err != nil {
+		return nil, err
 	}
+	defer l.close()
+	l.partial = req.Partial
+	if err := l.claim(ctx, o, progress); err != nil {
+		return nil, err
+	}
+	if len(l.empty()) > 0 {
+		if err := o.start(ctx, l, progress); err != nil {
+			return nil, err
+		}
+	}
+	return l.publish(ctx)
+}
 
+func (m *Manager) planOrder(watch *stopwatch, o order, req api.CreateRequest) (*launch, error) {
 	n := valueOr(req.N, 1)
-	bootOnly := req.Image != "" || req.Workload != "" || req.MemoryBytes != nil || req.DiskBytes != nil || req.CPUs != nil || req.Cold || kernel != nil
-	switch {
-	case req.MemoryLimitMiB != nil:
-		return nil, refuse(ErrInvalid, "memory_limit_mib cannot be enforced; leave it out, and give the VM less memory instead")
-	case n < 1 || n > maxCount:
-		return nil, refuse(ErrInvalid, "n is %d, and must be from 1 to %d", n, maxCount)
-	case req.SnapshotTag != "" && bootOnly:
-		return nil, refuse(ErrInvalid, "a snapshot fixes its guest and its sizes; give snapshot_tag only with n and name")
-	case req.SnapshotTag != "":
-		return m.resume(ctx, since, req.SnapshotTag, n, req.Name)
-	case n > 1:
-		return nil, refuse(ErrInvalid, "n needs a snapshot_tag; boot one VM and branch it")
-	case req.Workload != "":
-		return m.bootWorkload(ctx, since, req, kernel)
-	default:
-		return m.bootLinux(ctx, since, req, kernel, progress)
+	plan := func(model record, name string) (*launch, error) {
+		model.Named = model.Named || req.Name != ""
+		model, err := traitsOf(req).onto(model)
+		if err != nil {
+			return nil, err
+		}
+		return m.plan(watch, model, n, name)
 	}
+	// Only the VM that gets the suspended one's name is that VM, going on.
+	if o.heir != nil && n == 1 && (req.Name == "" || req.Name == o.heir.Name) {
+		if l, err := plan(*o.heir, o.heir.Name); !errors.Is(err, errNameTaken) {
+			return l, err
+		}
+	}
+	return plan(o.model, req.Name)
 }
 
 func valueOr[T any](p *T, fallback T) T {
@@ -58,45 +128,101 @@ func (m *Manager) checkLinux() error {
 	return nil
 }
 
-func (m *Manager) resume(ctx context.Context, since time.Time, tag string, n int, name string) ([]api.Sandbox, error) {
-	snap, note, err := m.load(ctx, tag)
-	if err != nil {
-		return nil, err
+func (m *Manager) orderResume(tag snapshot.Tag) (order, error) {
+	n, info := noteOf(tag), tag.Info
+	name := cmp.Or(n.RetiredTag, tag.Name)
+	if tag.Err != nil {
+		return order{}, fmt.Errorf("open snapshot %s: %w", name, tag.Err)
 	}
-	defer m.drop(snap)
-	info := snap.Info()
 	if info.Workload == "" {
 		if err := m.checkLinux(); err != nil {
-			return nil, err
+			return order{}, err
 		}
 	}
-	model := record{Sandbox: api.Sandbox{
-		Image: note.Image, Workload: info.Workload, MemoryBytes: info.MemoryBytes, DiskBytes: info.DiskBytes, CPUs: info.CPUs,
-		Origin: api.OriginResume, SnapshotTag: tag,
-	}}
-
-	// Only the VM that gets the suspended one's name is that VM, going on.
-	var l *launch
-	if note.Suspended && n == 1 && (name == "" || name == note.Name) {
-		heir := model
+	o := order{spec: spec{Tag: tag.Name}, version: info.ID, model: record{Env: n.Env, Lineage: m.descend(n), Sandbox: api.Sandbox{
+		Image: n.Image, Workload: info.Workload, MemoryBytes: info.MemoryBytes, DiskBytes: info.DiskBytes, CPUs: info.CPUs,
+		Origin: api.OriginResume, SnapshotTag: name, Labels: n.Labels,
+	}}}
+	if n.Suspended {
+		heir := o.model
+		heir.Name, heir.Named, heir.TTL, heir.IdleSecs = n.Name, n.Named, n.TTL, n.IdleSecs
 		heir.Suspensions = map[string]string{}
-		maps.Copy(heir.Suspensions, note.Suspensions)
-		heir.Suspensions[tag] = info.ID
-		if l, err = m.plan(since, heir, 1, note.Name); err != nil && !errors.Is(err, ErrConflict) {
-			return nil, err
+		maps.Copy(heir.Suspensions, n.Suspensions)
+		heir.Suspensions[name] = info.ID
+		o.heir = &heir
+	}
+	o.start = func(ctx context.Context, l *launch, _ Progress) error {
+		snap, err := m.store.Load(ctx, tag.Name)
+		if err != nil {
+			return tagError(name, fmt.Errorf("open snapshot %s: %w", name, err))
+		}
+		defer m.drop(snap)
+		if l.version = snap.Info().ID; l.version != info.ID && !m.stillHas(tag.Name, n.Key) {
+			return refuse(ErrConflict, "snapshot %q was replaced meanwhile; try again", name)
+		}
+		l.lap(phaseOpen)
+		if err := l.admit(footprint(info.MemoryBytes, false)); err != nil {
+			return err
+		}
+		return l.start(ctx, restoring(snap))
+	}
+	return o, nil
+}
+
+// stillHas says whether a tag holds the state with this key, compacted or not.
+func (m *Manager) stillHas(name, key string) bool {
+	tag, err := m.store.Tag(name)
+	return err == nil && key != "" && noteOf(tag).Key == key
+}
+
+// GetOrCreate returns the VM named in req. If there is none, it resumes the latest
+// suspension of that name, or else creates what req describes. Of callers that
+// race, one makes the VM and the others get it.
+func (m *Manager) GetOrCreate(ctx context.Context, req api.CreateRequest, progress Progress) (s api.Sandbox, made bool, err error) {
+	if err := checkName("name", req.Name); err != nil {
+		return s, false, err
+	}
+	req.N = nil
+	for {
+		changed := m.roster.next()
+		if found := m.match(req.Name); len(found) == 1 && (found[0].name == req.Name || found[0].id == req.Name) {
+			r := found[0].read()
+			if r.State != api.StateRunning {
+				return s, false, hasEnded(r)
+			}
+			return r.Sandbox, false, nil
+		}
+		ask := req
+		holder, held := m.Holder(req.Name)
+		if held {
+			ask.SnapshotTag, ask.Image, ask.Workload, ask.Cold = holder.Tag, "", "", false
+			ask.MemoryBytes, ask.DiskBytes, ask.CPUs = nil, nil, nil
+		}
+		all, err := m.Create(ctx, ask, nil, progress)
+		switch {
+		case err == nil:
+			return all[0], true, nil
+		case held && errors.Is(err, ErrNotFound):
+			continue // a rival has resumed and retired it
+		case !errors.Is(err, errNameTaken):
+			return s, false, err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return s, false, context.Cause(ctx)
 		}
 	}
-	if l == nil {
-		if l, err = m.plan(since, model, n, name); err != nil {
-			return nil, err
+}
+
+// Holder returns the latest suspension of a VM with this name.
+func (m *Manager) Holder(name string) (holder api.Snapshot, ok bool) {
+	tags, _ := m.userTags() // a tag that cannot be listed cannot be resumed
+	var latest note
+	for _, tag := range tags {
+		if n := noteOf(tag); n.Suspended && n.Name == name && !n.Taken.Before(latest.Taken) {
+			holder, latest, ok = m.describeTag(tag), n, true
 		}
 	}
-	defer l.close()
-	if err := l.admit(footprint(info.MemoryBytes, false)); err != nil {
-		return nil, err
-	}
-	if err := l.start(ctx, restoring(snap)); err != nil {
-		return nil, err
-	}
-	return l.publish(ctx)
+	return holder, ok
 }

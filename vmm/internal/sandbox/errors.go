@@ -16,6 +16,9 @@ var (
 	ErrUnavailable = errors.New("unavailable")
 )
 
+// errNameTaken is the conflict over a VM's name.
+var errNameTaken = fmt.Errorf("%w: the name is taken", ErrConflict)
+
 // A refusal has a kind that is not part of its text.
 type refusal struct {
 	kind error

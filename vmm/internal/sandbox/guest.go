@@ -2,10 +2,12 @@ package sandbox
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/ramify-vmm/ramify/guest/wire"
@@ -31,21 +33,44 @@ func awaitVerdict(ctx context.Context) {
 	}
 }
 
-// Exec runs a command in a VM. It does not wait for the VM's operations.
-func (m *Manager) Exec(ctx context.Context, ref string, cmd wire.Command) (exit api.Exit, err error) {
+// visit calls do on a caller's behalf. It does not wait for the VM's operations,
+// and the VM is not idle meanwhile.
+func (m *Manager) visit(ctx context.Context, ref string, do func(context.Context, *vm) error) error {
 	v, err := m.find(ref)
 	if err != nil {
-		return exit, err
+		return err
 	}
-	err = v.use(ctx, func(ctx context.Context) error {
+	defer v.attend()()
+	return v.use(ctx, func(ctx context.Context) error { return do(ctx, v) })
+}
+
+// refusedByGuest makes a refusal of what the guest would not do, or else is nil.
+func refusedByGuest(err error) error {
+	if _, ok := errors.AsType[*wire.GuestError](err); ok || errors.Is(err, wire.ErrInvalid) || errors.Is(err, wire.ErrTooLarge) {
+		return &refusal{kind: errors.Join(ErrInvalid, err), text: err.Error()}
+	}
+	return nil
+}
+
+func needsLinux(r record) error {
+	if r.Workload != "" {
+		return refuse(ErrInvalid, "VM %s runs the workload guest, which has no files, jobs, terminals or Python; boot a Linux image for those", r.Name)
+	}
+	return nil
+}
+
+// Exec runs a command in a VM, with the VM's variables under its own.
+func (m *Manager) Exec(ctx context.Context, ref string, cmd wire.Command) (exit api.Exit, err error) {
+	err = m.visit(ctx, ref, func(ctx context.Context, v *vm) error {
+		r := v.read()
+		if err := needsLinux(r); err != nil && cmd.Terminal != nil {
+			return err
+		}
+		cmd.Env = slices.Concat(r.Env, cmd.Env)
 		result, err := v.worker.Exec(ctx, cmd)
 		exit = api.Exit{ExitCode: result.Code, TimedOut: result.TimedOut}
-		_, refused := errors.AsType[*wire.GuestError](err)
-		switch {
-		case err == nil:
-			return nil
-		case refused, errors.Is(err, wire.ErrInvalid), errors.Is(err, wire.ErrTooLarge):
-			return refuse(ErrInvalid, "%v", err)
+		if refusal := refusedByGuest(err); err == nil || refusal != nil {
+			return refusal
 		}
 		awaitVerdict(ctx)
 		return fmt.Errorf("run a command in VM %s: %w", v.name, err)
@@ -53,17 +78,51 @@ func (m *Manager) Exec(ctx context.Context, ref string, cmd wire.Command) (exit 
 	return exit, err
 }
 
-// Ping returns when a VM's guest has answered.
-func (m *Manager) Ping(ctx context.Context, ref string) error {
-	v, err := m.find(ref)
-	if err != nil {
+// WithAgent calls do with the agent of a Linux VM, and a context that ends when
+// the VM does. What the guest refuses also matches [ErrInvalid].
+func (m *Manager) WithAgent(ctx context.Context, ref string, do func(context.Context, wire.Client) error) error {
+	return m.visit(ctx, ref, func(ctx context.Context, v *vm) error { return v.callAgent(ctx, do) })
+}
+
+func (v *vm) callAgent(ctx context.Context, do func(context.Context, wire.Client) error) error {
+	if err := needsLinux(v.read()); err != nil {
 		return err
 	}
-	return v.use(ctx, func(ctx context.Context) error {
+	err := do(ctx, v.worker.Agent())
+	if errors.Is(err, wire.ErrBroken) {
+		awaitVerdict(ctx)
+	}
+	return cmp.Or(refusedByGuest(err), err)
+}
+
+// StartJob starts a command in the background, with the VM's variables under its own.
+func (m *Manager) StartJob(ctx context.Context, ref string, cmd wire.Command) (job wire.Job, err error) {
+	err = m.visit(ctx, ref, func(ctx context.Context, v *vm) error {
+		cmd.Env = slices.Concat(v.read().Env, cmd.Env)
+		return v.callAgent(ctx, func(ctx context.Context, agent wire.Client) (err error) {
+			ctx, cancel := m.withAnswerTimeout(ctx)
+			defer cancel()
+			job, err = agent.StartJob(ctx, cmd)
+			return blame(ctx, err)
+		})
+	})
+	return job, err
+}
+
+// Pong returns when a VM's guest has answered.
+func (m *Manager) Pong(ctx context.Context, ref string) (api.Pong, error) {
+	var info wire.Info
+	err := m.visit(ctx, ref, func(ctx context.Context, v *vm) (err error) {
 		ctx, cancel := m.withAnswerTimeout(ctx)
 		defer cancel()
-		return blame(ctx, v.worker.Ping(ctx))
+		if v.read().Workload != "" {
+			err = v.worker.Ping(ctx)
+		} else {
+			info, err = v.worker.Agent().Ping(ctx)
+		}
+		return blame(ctx, err)
 	})
+	return api.Pong{Pong: err == nil, PID: info.PID, AgentLang: info.Language, WarmupReady: info.Warm, NumPyVersion: info.NumPy}, err
 }
 
 // Console writes a VM's console to w, and with follow goes on until the VM ends.
@@ -72,6 +131,7 @@ func (m *Manager) Console(ctx context.Context, ref string, w io.Writer, follow b
 	if err != nil {
 		return err
 	}
+	defer v.attend()()
 	sent := &tailWriter{w: w}
 	err = v.use(ctx, func(ctx context.Context) error {
 		err := v.worker.Console(ctx, sent, follow)

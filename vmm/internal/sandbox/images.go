@@ -41,13 +41,17 @@ func (m *Manager) storedImage(name string) (snapshot.Image, error) {
 	return snapshot.Image{}, imageError(name, snapshot.ErrNotFound)
 }
 
-// checkImage refuses an unknown image without fetching a known one.
-func (m *Manager) checkImage(name string) error {
-	if err := checkName("image", name); err != nil || isBuiltIn(name) {
-		return err
+// checkImage refuses an unknown image without fetching a known one. A built-in one
+// that is not yet in the store is zero.
+func (m *Manager) checkImage(name string) (snapshot.Image, error) {
+	if err := checkName("image", name); err != nil {
+		return snapshot.Image{}, err
 	}
-	_, err := m.storedImage(name)
-	return err
+	image, err := m.storedImage(name)
+	if isBuiltIn(name) && errors.Is(err, ErrNotFound) {
+		return image, nil
+	}
+	return image, err
 }
 
 // prepareImage returns an image, and imports a built-in one on its first use.
@@ -81,7 +85,7 @@ func (m *Manager) addImage(ctx context.Context, name string, ext4 io.Reader) (sn
 	if err != nil {
 		return image, fmt.Errorf("store image %s: %w", name, err)
 	}
-	m.cfg.Log.Info("added an image", "image", name, "bytes", image.Bytes)
+	m.tell(ctx, Event{Kind: ImageAdded, Name: name})
 	return image, nil
 }
 
@@ -109,32 +113,44 @@ func (m *Manager) ImportImage(ctx context.Context, name string, src io.ReadClose
 		return api.Image{}, err
 	}
 
-	defer interrupt(ctx, src)()
-	ext4, err := m.cfg.Host.MakeImage(ctx, src)
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, fs.ErrPermission) {
+	ext4, err := m.makeImage(ctx, src)
+	if err != nil {
 		return api.Image{}, err
-	} else if err != nil {
-		return api.Image{}, refuse(ErrInvalid, "%v", err)
 	}
 	defer ext4.Close()
 	progress.say("copying image " + name + " into the store")
 	image, err := m.addImage(ctx, name, ext4)
-	return describeImage(image), err
+	if err != nil {
+		return api.Image{}, err
+	}
+	m.refreshPools(func(s spec) bool { return s.Image == name })
+	return describeImage(image), nil
+}
+
+func (m *Manager) makeImage(ctx context.Context, src io.ReadCloser) (ext4 io.ReadCloser, err error) {
+	defer interrupt(ctx, src)()
+	ext4, err = m.cfg.Host.MakeImage(ctx, src)
+	if err != nil && !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, fs.ErrPermission) {
+		return nil, refuse(ErrInvalid, "%v", err)
+	}
+	return ext4, err
 }
 
 // Images describes the images in the store.
 func (m *Manager) Images() ([]api.Image, error) {
 	images, err := m.store.Images()
-	all := make([]api.Image, len(images))
-	for i, image := range images {
-		all[i] = describeImage(image)
+	all := []api.Image{}
+	for _, image := range images {
+		if !isHidden(image.Name) {
+			all = append(all, describeImage(image))
+		}
 	}
 	return all, err
 }
 
-// RemoveImage removes an image's name and its templates, and frees what
-// nothing else reaches.
-func (m *Manager) RemoveImage(name string) error {
+// DeleteImage removes an image's name, its templates and its warm VMs, and frees
+// what nothing else reaches.
+func (m *Manager) DeleteImage(ctx context.Context, name string) error {
 	if err := checkName("image", name); err != nil {
 		return err
 	}
@@ -144,6 +160,7 @@ func (m *Manager) RemoveImage(name string) error {
 	} else if err != nil {
 		return imageError(name, err)
 	}
-	m.cfg.Log.Info("removed an image", "image", name)
+	m.tell(ctx, Event{Kind: ImageRemoved, Name: name})
+	m.refreshPools(func(s spec) bool { return s.Image == name })
 	return errors.Join(m.templates.prune(), m.collectNow())
 }

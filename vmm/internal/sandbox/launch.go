@@ -23,80 +23,161 @@ const maxCount = 1000
 func sideBySide() int { return max(4, 2*runtime.NumCPU()) }
 
 // A loader puts a guest into a worker's empty machine and sets it running.
-type loader func(context.Context, *worker.Worker) error
-
-func restoring(snap *snapshot.Snapshot) loader {
-	return func(ctx context.Context, w *worker.Worker) error { return w.Restore(ctx, snap) }
+type loader struct {
+	phase string
+	load  func(context.Context, *worker.Worker) error
 }
 
-// A launch makes the VMs of one request, all of them or none: plan, start,
-// publish, with a deferred close that undoes whatever was not published.
+func restoring(snap *snapshot.Snapshot) loader {
+	return loader{phaseRestore, func(ctx context.Context, w *worker.Worker) error { return w.Restore(ctx, snap) }}
+}
+
+func booting(g worker.Guest) loader {
+	return loader{phaseBoot, func(ctx context.Context, w *worker.Worker) error { return w.Boot(ctx, g) }}
+}
+
+// A berth is the place of one VM in a launch. It holds the VM's names, and its
+// seat in a pool, until there is a VM to hold them.
+type berth struct {
+	record  record
+	watch   *stopwatch
+	vm      *vm // once it has answered
+	failure error
+	unseat  func()
+}
+
+// A launch makes the VMs of one request: plan, claim or start, publish, with a
+// deferred close that undoes whatever was not published. Unless it is partial,
+// it makes all of them or none.
 type launch struct {
 	m       *Manager
-	since   time.Time
-	records []record
-	vms     []*vm // that have answered, at their records' places
+	watch   *stopwatch
+	berths  []*berth
+	partial bool
+	// version names the content of the snapshot or image that start has used.
+	version string
 	undo    []func()
 	done    bool
 }
 
 // plan claims the names of n VMs like model, before any work is done.
-func (m *Manager) plan(since time.Time, model record, n int, name string) (*launch, error) {
-	l := &launch{m: m, since: since, records: slices.Repeat([]record{model}, n), vms: make([]*vm, n)}
-	for i := range l.records {
-		l.records[i].Created = since.Add(time.Duration(i)) // lists them in their order
-	}
-	if err := m.claimNames(l.records, name); err != nil {
+func (m *Manager) plan(watch *stopwatch, model record, n int, name string) (*launch, error) {
+	model.Parent = model.Lineage.last()
+	records := slices.Repeat([]record{model}, n)
+	if err := m.claimNames(records, name); err != nil {
 		return nil, err
+	}
+	watch.lap(phasePlan)
+	l := &launch{m: m, watch: watch}
+	for i, r := range records {
+		r.Created = watch.start.Add(time.Duration(i)) // lists them in their order
+		l.berths = append(l.berths, &berth{record: r, watch: watch.fork(), unseat: func() {}})
 	}
 	return l, nil
 }
 
-// admit finds room for the VMs, each of which will hold that much memory.
+// lap ends a phase that all of the VMs have waited for.
+func (l *launch) lap(phase string) {
+	l.watch.lap(phase)
+	for _, b := range l.berths {
+		b.watch.lap(phase)
+	}
+}
+
+// empty returns the berths that have no VM.
+func (l *launch) empty() []*berth {
+	return slices.DeleteFunc(slices.Clone(l.berths), func(b *berth) bool { return b.vm != nil })
+}
+
+func (l *launch) vms() (vms []*vm) {
+	for _, b := range l.berths {
+		if b.vm != nil {
+			vms = append(vms, b.vm)
+		}
+	}
+	return vms
+}
+
+// admit finds room for the VMs that are missing, each of which will hold that much memory.
 func (l *launch) admit(each int64) error {
-	started, err := l.m.admission.admit(len(l.records), each)
+	started, err := l.m.admission.admit(len(l.empty()), each)
 	if err != nil {
 		return err
 	}
-	l.undo = append(l.undo, started, l.m.spares.giveWay())
+	l.undo = append(l.undo, started, l.m.traffic.enter())
+	l.lap(phaseAdmit)
 	return nil
 }
 
-// start returns when every VM has answered, or one has failed.
-func (l *launch) start(ctx context.Context, load loader) error {
+// fill works on the empty berths side by side, until one fails.
+func (l *launch) fill(ctx context.Context, work func(context.Context, *berth) error) error {
+	if len(l.berths) == 1 {
+		return work(ctx, l.berths[0])
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(sideBySide())
-	for i, r := range l.records {
-		group.Go(func() (err error) {
-			l.vms[i], err = l.startOne(ctx, r, load)
-			if err != nil && len(l.records) > 1 {
-				return fmt.Errorf("VM %d of %d: %w", i+1, len(l.records), err)
+	for i, b := range l.berths {
+		if b.vm != nil {
+			continue
+		}
+		group.Go(func() error {
+			b.watch.lap(phaseTurn)
+			if err := work(ctx, b); err != nil {
+				return fmt.Errorf("VM %d of %d: %w", i+1, len(l.berths), err)
 			}
-			return err
+			return nil
 		})
 	}
-	return group.Wait()
+	err := group.Wait()
+	for _, b := range l.berths {
+		b.watch.lap(phaseSiblings)
+	}
+	return err
 }
 
-func (l *launch) startOne(ctx context.Context, r record, load loader) (*vm, error) {
+// start returns when every VM has answered, or the launch has failed.
+func (l *launch) start(ctx context.Context, load loader) error {
+	err := l.fill(ctx, func(ctx context.Context, b *berth) error {
+		if b.failure = l.startOne(ctx, b, load); l.partial && ctx.Err() == nil {
+			return nil
+		}
+		return b.failure
+	})
+	if err == nil && len(l.berths) > 0 && len(l.vms()) == 0 {
+		return l.berths[0].failure
+	}
+	return err
+}
+
+func (l *launch) startOne(ctx context.Context, b *berth, load loader) error {
 	if err := ctx.Err(); err != nil {
-		return nil, err
+		return err
 	}
-	p, err := l.m.spares.load(ctx, r.shape(), load)
+	p, err := l.m.spares.load(ctx, b.record.shape(), load, b.watch)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if err := l.m.greet(ctx, p.Worker, r.Name); err != nil {
-		return nil, errors.Join(fmt.Errorf("the VM did not come up: %w", err), p.Kill())
+	if err := l.m.greet(ctx, p.Worker, b.record.Name); err != nil {
+		return errors.Join(fmt.Errorf("the VM did not come up: %w", err), p.Kill())
 	}
-	r.ReadyMicros = api.Micros(time.Since(l.since))
+	b.watch.lap(phaseGreet)
+	b.moor(p)
+	return nil
+}
+
+// moor makes the berth's VM of a guest that has just answered.
+func (b *berth) moor(p process) {
+	r := b.record
+	r.ReadyMicros = b.watch.lapped
 	r.State, r.CreatedAtUnix, r.PID, r.Socket = api.StateRunning, r.Created.Unix(), p.PID(), p.socket
-	return newVM(r, p.Worker), nil
+	b.vm = newVM(r, p.Worker)
+	b.vm.unseat = b.unseat
 }
 
 // publish makes the VMs exist, unless their caller has gone.
 func (l *launch) publish(ctx context.Context) ([]api.Sandbox, error) {
-	for _, v := range l.vms {
+	for _, v := range l.vms() {
+		v.change((*record).startClock)
 		if err := l.m.save(v); err != nil {
 			return nil, err
 		}
@@ -105,34 +186,58 @@ func (l *launch) publish(ctx context.Context) ([]api.Sandbox, error) {
 		return nil, err
 	}
 	l.done = true
-	made := describe(l.vms)
-	for i, v := range l.vms {
-		l.m.list(v)
-		l.m.cfg.Log.Info("a VM has answered", "vm", v.name, "id", v.id, "origin", made[i].Origin, "ready_us", made[i].ReadyMicros)
+	if len(l.berths) > 0 {
+		l.lap(phaseRecord)
 	}
-	if len(made) > 0 {
-		l.m.spares.expect(l.records[0].shape(), len(made))
+	made := make([]api.Sandbox, len(l.berths))
+	started := 0
+	for i, b := range l.berths {
+		if made[i] = l.publishOne(ctx, b); b.vm != nil && made[i].Origin != api.OriginPool {
+			started++
+		}
+	}
+	if started > 0 {
+		l.m.spares.expect(l.berths[0].record.shape(), started)
 	}
 	return made, nil
 }
 
+func (l *launch) publishOne(ctx context.Context, b *berth) api.Sandbox {
+	if b.vm == nil {
+		s := b.record.Sandbox
+		s.ID, s.State, s.Reason = "", api.StateFailed, b.failure.Error()
+		l.m.cfg.Log.Warn("a VM did not start", "vm", s.Name, "error", b.failure)
+		return s
+	}
+	r := b.vm.read()
+	s := r.Sandbox
+	s.Phases, s.TotalMicros = b.watch.phases, b.watch.lapped
+	// Only a VM that is listed can end, so this is the first that is heard of it.
+	l.m.history.Put(r.entry())
+	l.m.tell(ctx, Event{
+		Kind: SandboxCreated, ID: s.ID, Name: s.Name, Origin: s.Origin, Pool: s.Pool, Tag: s.SnapshotTag,
+		Phases: s.Phases, Total: b.watch.total(),
+	})
+	l.m.list(b.vm)
+	return s
+}
+
 func (l *launch) close() {
-	for _, undo := range l.undo {
-		undo()
-	}
-	if l.done {
-		return
-	}
 	var group errgroup.Group
 	group.SetLimit(sideBySide())
-	for i, v := range l.vms {
-		if v == nil {
-			l.m.names.free(namesOf(l.records[i])...)
-			continue
+	for _, b := range l.berths {
+		switch {
+		case b.vm == nil:
+			b.unseat()
+			l.m.freeNames(b.record)
+		case !l.done:
+			group.Go(func() error { return l.m.destroy(l.m.life, b.vm, ending{why: context.Canceled}) })
 		}
-		group.Go(func() error { return l.m.destroy(v, context.Canceled) })
 	}
 	if err := group.Wait(); err != nil {
 		l.m.cfg.Log.Error("could not remove a half-made VM", "error", err)
+	}
+	for _, undo := range l.undo {
+		undo()
 	}
 }

@@ -10,6 +10,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,10 +22,18 @@ import (
 
 	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/internal/history"
 	"github.com/ramify-vmm/ramify/vmm/internal/outside"
 )
 
-// Config is what a manager needs. Only NoLinux and UnstoredBudget may be zero.
+// What a zero in a [Config] stands for.
+const (
+	DefaultMaxSandboxes = 4096
+	DefaultQueueTimeout = 30 * time.Second
+	DefaultHistoryLimit = 10000
+)
+
+// Config is what a manager needs. NoLinux, Observer and the limits may be zero.
 type Config struct {
 	// Dir holds the records and the workers' sockets. The caller must keep other managers out.
 	Dir string
@@ -40,7 +49,14 @@ type Config struct {
 	// UnstoredBudget is the size of the layers in RAM past which a branch
 	// waits for the disk. The default is an eighth of the host's memory.
 	UnstoredBudget int64
-	Log            *slog.Logger
+	// MaxSandboxes counts those that have ended, until they are removed.
+	MaxSandboxes int
+	// QueueTimeout is how long a request waits for a pool that is at its limit.
+	QueueTimeout time.Duration
+	// HistoryLimit is the number of entries past which ended ones are forgotten.
+	HistoryLimit int
+	Observer     Observer
+	Log          *slog.Logger
 }
 
 // A Manager runs the VMs of one home. It is safe for concurrent use.
@@ -53,6 +69,14 @@ type Manager struct {
 	templates *templates
 	admission admission
 	gate      gate
+	traffic   traffic
+	history   *history.Log
+	drafts    drafts
+
+	poolFiles      folder[poolRecord]
+	editingPools   turn
+	workspaceFiles folder[workspace]
+	busyWorkspaces claims
 
 	life       context.Context // of the background work
 	stop       context.CancelFunc
@@ -60,11 +84,15 @@ type Manager struct {
 	garbage    signal
 	spilling   turn
 
-	mu     sync.Mutex
-	vms    map[string]*vm // by id; guarded by mu
-	names  claims         // of VMs that exist or are being made
-	tags   claims         // that are being written or removed
-	images claims         // that are being imported
+	mu         sync.Mutex
+	vms        map[string]*vm       // by id; guarded by mu
+	pools      map[string]*warmPool // by name; guarded by mu
+	workspaces map[string]workspace // by name; guarded by mu
+
+	roster broadcast // is raised when a VM is listed or a name is freed
+	names  claims    // of VMs that exist or are being made
+	tags   claims    // that are being written or removed
+	images claims    // that are being imported
 }
 
 // Progress is told what a long request is doing. It must be safe for
@@ -86,17 +114,25 @@ func Open(ctx context.Context, cfg Config) (_ *Manager, err error) {
 		}
 		cfg.UnstoredBudget = memory.total / 8
 	}
+	cfg.MaxSandboxes = cmp.Or(cfg.MaxSandboxes, DefaultMaxSandboxes)
+	cfg.QueueTimeout = cmp.Or(cfg.QueueTimeout, DefaultQueueTimeout)
+	cfg.HistoryLimit = cmp.Or(cfg.HistoryLimit, DefaultHistoryLimit)
 	m := &Manager{
 		cfg:       cfg,
 		records:   recordsIn(cfg.Dir),
 		assets:    newAssets(filepath.Join(cfg.Dir, "assets"), cfg.Host),
-		admission: admission{read: readHostMemory},
+		admission: admission{read: readHostMemory, descriptors: countDescriptors, limit: cfg.MaxSandboxes},
 		garbage:   newSignal(),
 		spilling:  newTurn(),
 		vms:       map[string]*vm{},
+
+		pools:          map[string]*warmPool{},
+		poolFiles:      folder[poolRecord]{filepath.Join(cfg.Dir, "pools")},
+		editingPools:   newTurn(),
+		workspaceFiles: folder[workspace]{filepath.Join(cfg.Dir, "workspaces")},
 	}
 	sockets := filepath.Join(cfg.Dir, "workers")
-	for _, dir := range []string{m.records.dir, m.assets.dir, sockets} {
+	for _, dir := range []string{m.records.dir, m.assets.dir, m.poolFiles.dir, m.workspaceFiles.dir, sockets} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return nil, err
 		}
@@ -107,20 +143,47 @@ func Open(ctx context.Context, cfg Config) (_ *Manager, err error) {
 	if m.spares, err = newSpares(sockets, cfg, m.store); err != nil {
 		return nil, errors.Join(err, m.store.Close())
 	}
+	if m.history, err = history.Open(filepath.Join(cfg.Dir, "history.db"), cfg.HistoryLimit, cfg.Log); err != nil {
+		return nil, errors.Join(err, m.spares.close(), m.store.Close())
+	}
 	m.templates = newTemplates(m.store, cfg.Log)
 	m.life, m.stop = context.WithCancel(context.WithoutCancel(ctx))
 
-	if err := m.adoptAll(ctx); err != nil {
+	if err := m.recall(ctx); err != nil {
 		return nil, errors.Join(err, m.release())
 	}
-	// Only now is every layer that a running VM needs held open.
+	// Only now is every layer that a running VM needs held open, and no new
+	// worker can be taken for a stray.
 	m.garbage.raise()
 	m.background.Go(m.collectGarbage)
-	m.background.Go(func() { m.spares.replenish(m.life) })
+	m.background.Go(func() { m.spares.replenish(m.life, &m.traffic) })
+	m.background.Go(func() { m.history.Run(m.life, m.traffic.giveWay) })
+	for _, p := range m.allPools() {
+		m.runPool(p)
+	}
 	return m, nil
 }
 
-// Close lets go of the VMs, which run on. Every call must have returned.
+// recall reads what earlier managers left. Pools come before the VMs that count against them.
+func (m *Manager) recall(ctx context.Context) error {
+	pools, err := m.poolFiles.load(m.cfg.Log)
+	if err != nil {
+		return err
+	}
+	for _, r := range pools {
+		m.addPool(r)
+	}
+	if m.workspaces, err = m.workspaceFiles.load(m.cfg.Log); err != nil {
+		return err
+	}
+	if err := m.clearRootfs(); err != nil {
+		return err
+	}
+	return m.adoptAll(ctx)
+}
+
+// Close ends the warm VMs and lets go of the others, which run on.
+// Every call must have returned.
 func (m *Manager) Close() error {
 	m.stop()
 	m.background.Wait()
@@ -136,7 +199,7 @@ func (m *Manager) release() error {
 			v.worker.Detach()
 		}
 	}
-	return errors.Join(m.spares.close(), m.store.Close())
+	return errors.Join(m.spares.close(), m.history.Close(), m.store.Close())
 }
 
 // collectGarbage makes one collection serve all that was dropped since the last.
@@ -154,27 +217,4 @@ func (m *Manager) drop(snap *snapshot.Snapshot) {
 		m.cfg.Log.Warn("could not close a snapshot", "error", err)
 	}
 	m.garbage.raise()
-}
-
-// Usage counts what the manager holds.
-func (m *Manager) Usage() (api.Usage, error) {
-	memory, memoryErr := m.admission.read()
-	tags, tagsErr := m.userTags()
-	images, imagesErr := m.store.Images()
-	u := api.Usage{
-		SpareWorkers:         m.spares.count(),
-		Snapshots:            len(tags),
-		Images:               len(images),
-		UnstoredBytes:        m.store.Unstored(),
-		UnstoredBudgetBytes:  m.cfg.UnstoredBudget,
-		MemoryAvailableBytes: memory.available,
-		MemoryReserveBytes:   memoryReserve,
-	}
-	for _, s := range m.Sandboxes() {
-		u.Sandboxes++
-		if s.State == api.StateRunning {
-			u.RunningSandboxes++
-		}
-	}
-	return u, errors.Join(memoryErr, tagsErr, imagesErr)
 }

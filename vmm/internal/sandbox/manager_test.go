@@ -107,7 +107,7 @@ func TestAnEndedVMKeepsItsNameAndConsoleUntilRemoved(t *testing.T) {
 		wantRefusal(t, err, ErrConflict, "in use")
 	}
 
-	must(t, m.Remove("web"))
+	must(t, m.DeleteSandbox(t.Context(), "web"))
 	if left, _ := os.ReadDir(m.records.dir); len(left)+len(m.Sandboxes())+len(m.names.taken)+len(m.tags.taken) > 0 {
 		t.Errorf("left files %v, VMs %v, names %v and tags %v", left, m.Sandboxes(), m.names.taken, m.tags.taken)
 	}
@@ -193,7 +193,7 @@ func TestATagBeingWrittenIsTaken(t *testing.T) {
 	must(t, err)
 	_, err = m.claimTag("t", nil)
 	wantRefusal(t, err, ErrConflict, "being written")
-	wantRefusal(t, m.RemoveSnapshot("t"), ErrConflict, "being written")
+	wantRefusal(t, m.DeleteSnapshot(t.Context(), "t"), ErrConflict, "being written")
 }
 
 func TestTemplatesAreHiddenBoundedAndGoWithTheirImage(t *testing.T) {
@@ -215,7 +215,7 @@ func TestTemplatesAreHiddenBoundedAndGoWithTheirImage(t *testing.T) {
 		t.Errorf("users see %v, %v", listed, err)
 	}
 
-	must(t, m.RemoveImage("mine"))
+	must(t, m.DeleteImage(t.Context(), "mine"))
 	if left, err := m.store.Tags(); err != nil || len(left) > 0 {
 		t.Errorf("left %d templates, %v", len(left), err)
 	}

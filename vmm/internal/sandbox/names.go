@@ -54,9 +54,30 @@ func (m *Manager) claimNames(rs []record, name string) error {
 		}
 	}
 	if taken, ok := m.names.take(namesOf(rs...)...); !ok {
-		return refuse(ErrConflict, "the name %q is in use; choose another, or free it with `ramify rm %s`", taken, taken)
+		return refuse(errNameTaken, "the name %q is in use; choose another, or free it with `ramify rm %s`", taken, taken)
 	}
-	return nil
+	err := m.admission.enrol(len(rs))
+	if err != nil {
+		m.names.free(namesOf(rs...)...)
+		m.roster.raise()
+	}
+	return err
+}
+
+// freeNames undoes claimNames for one VM.
+func (m *Manager) freeNames(r record) {
+	m.admission.adjust(-1)
+	m.names.free(namesOf(r)...)
+	m.roster.raise()
+}
+
+// rename gives another id to a VM that is being made and is named by its id.
+func (m *Manager) rename(r *record, id string) (ok bool) {
+	if _, ok = m.names.take(id); ok {
+		m.names.free(r.ID)
+		r.ID, r.Name = id, id
+	}
+	return ok
 }
 
 func namesOf(rs ...record) []string {

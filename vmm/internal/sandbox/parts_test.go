@@ -15,7 +15,7 @@ import (
 )
 
 func TestAdmissionCountsTheReserveAndWhatIsStarting(t *testing.T) {
-	a := admission{read: func() (hostMemory, error) {
+	a := admission{descriptors: countDescriptors, read: func() (hostMemory, error) {
 		return parseMeminfo("MemTotal:       8000000 kB\nMemFree: 1 kB\nMemAvailable:    364544 kB\n") // the reserve and 100 MiB
 	}}
 	_, err := a.admit(11, 10*mib)
@@ -73,18 +73,18 @@ func TestAFollowerGetsTheRestOfTheConsoleOnce(t *testing.T) {
 	}
 }
 
-func TestLineageFollowsTags(t *testing.T) {
-	tag := func(name, parent string) snapshot.Tag {
-		return snapshot.Tag{Name: name, Info: snapshot.Info{ID: name, Parent: parent}}
+func TestLineageSkipsTagsThatAreGone(t *testing.T) {
+	tag := func(name string, ancestors ...string) snapshot.Tag {
+		return note{Key: name, Lineage: ancestors}.tag(name)
 	}
-	tags := []snapshot.Tag{tag("a", "untagged"), tag("b", "a"), tag("c", "b"), tag("d", "c"), tag("e", "c"), {Name: "damaged"}}
-	ancestors, dependents := lineage(tags[2].Info, tags)
-	if !slices.Equal(ancestors, []string{"a", "b"}) || !slices.Equal(dependents, []string{"d", "e"}) {
-		t.Errorf("got %q and %q", ancestors, dependents)
+	f := familyOf([]snapshot.Tag{
+		tag("a", "gone"), tag("b", "a"), tag("c", "a", "b", "gone too"), tag("d", "a", "b", "c"), tag("e", "c", "lost"), {Name: "damaged"},
+	})
+	if up, down := f.ancestors("c"), f.children("c"); !slices.Equal(up, []string{"a", "b"}) || !slices.Equal(down, []string{"d", "e"}) {
+		t.Errorf("got %q and %q", up, down)
 	}
-	circle := []snapshot.Tag{tag("x", "y"), tag("y", "x")}
-	if ancestors, _ := lineage(circle[0].Info, circle); len(ancestors) > 2 {
-		t.Errorf("a circle gave %q", ancestors)
+	if up := familyOf([]snapshot.Tag{tag("x", "y"), tag("y", "x")}).ancestors("x"); len(up) > 1 {
+		t.Errorf("a circle gave %q", up)
 	}
 }
 

@@ -19,6 +19,17 @@ type record struct {
 	Version int `json:"version"`
 	api.Sandbox
 	Created time.Time `json:"created"`
+	Ended   time.Time `json:"ended,omitzero"`
+	// Env is laid under that of each command. It may hold secrets, so no answer shows it.
+	Env []string `json:"env,omitempty"`
+	// TTL is the time that the VM is to get. Once it exists, Expires counts.
+	TTL     time.Duration `json:"-"`
+	Expires time.Time     `json:"expires,omitzero"`
+	// Parent is the key of the last snapshot in the Lineage that it began with.
+	Parent    string  `json:"parent,omitempty"`
+	Lineage   lineage `json:"lineage,omitempty"`
+	PoolID    string  `json:"pool_id,omitempty"`
+	Workspace string  `json:"workspace,omitempty"`
 	// Socket is the name of its worker's socket.
 	Socket string `json:"socket,omitempty"`
 	// Suspensions maps the tags of the suspensions that the VM came through to
@@ -28,6 +39,14 @@ type record struct {
 	RollingBack bool `json:"rolling_back,omitempty"`
 	// Console is kept here once the worker is gone.
 	Console []byte `json:"console,omitempty"`
+}
+
+// startClock begins the time to live.
+func (r *record) startClock() {
+	if r.TTL > 0 {
+		r.Expires = time.Now().Add(r.TTL)
+		r.ExpiresAtUnix = r.Expires.Add(time.Second - 1).Unix()
+	}
 }
 
 // records is a folder with a file for each VM. The files are not synced: a

@@ -22,6 +22,7 @@ func (m *Manager) Rollback(ctx context.Context, ref string, req api.RollbackRequ
 	if err != nil {
 		return api.Rollback{}, err
 	}
+	defer v.attend()()
 	snap, note, err := m.load(ctx, req.Tag)
 	if err != nil {
 		return api.Rollback{}, err
@@ -45,13 +46,16 @@ func (m *Manager) Rollback(ctx context.Context, ref string, req api.RollbackRequ
 		if err := blame(ctx, v.worker.Restore(ctx, snap)); err != nil {
 			return fmt.Errorf("roll VM %s back to %s: %w", v.name, req.Tag, err)
 		}
-		v.change(func(r *record) { r.SnapshotTag, r.Image, r.Workload = req.Tag, note.Image, info.Workload })
+		lineage := m.descend(note)
+		v.change(func(r *record) {
+			r.SnapshotTag, r.Image, r.Workload, r.Lineage = req.Tag, note.Image, info.Workload, lineage
+		})
 		return m.greet(v.life, v.worker, v.name)
 	})
 	if err != nil {
 		return api.Rollback{}, err
 	}
-	m.cfg.Log.Info("rolled a VM back", "vm", v.name, "tag", req.Tag)
+	m.tell(ctx, Event{Kind: SandboxRolledBack, ID: v.id, Name: v.name, Tag: req.Tag, Total: time.Since(since)})
 	return api.Rollback{Sandbox: v.read().Sandbox, Tag: req.Tag, TotalMicros: api.Micros(time.Since(since))}, nil
 }
 

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm/api"
@@ -17,6 +19,7 @@ func (m *Manager) describeTag(tag snapshot.Tag) api.Snapshot {
 		Tag: tag.Name, SnapshotID: info.ID, Dir: m.cfg.StoreLabel, CreatedAtUnix: max(0, tag.Created.Unix()),
 		Status: api.SnapshotReady, Bootable: true,
 		BranchedFrom: n.Source, SourceName: n.Name, Suspended: n.Suspended,
+		SourceNamed: n.Named, SourceTag: n.SourceTag, Labels: n.Labels,
 		Image: n.Image, Workload: info.Workload, MemoryBytes: info.MemoryBytes, DiskBytes: info.DiskBytes, CPUs: info.CPUs,
 		DirtyPages: info.DirtyPages, DirtyBlocks: info.DirtyBlocks, Layers: info.Layers, StoredBytes: info.StoredBytes, OwnBytes: tag.OwnBytes,
 	}
@@ -26,12 +29,20 @@ func (m *Manager) describeTag(tag snapshot.Tag) api.Snapshot {
 	return s
 }
 
-// Snapshots describes the tags.
+// Snapshots describes the tags, with those that are being written or failed to be.
 func (m *Manager) Snapshots() ([]api.Snapshot, error) {
+	drafts := m.drafts.list() // first, as one that is stored meanwhile must not be missed
 	tags, err := m.userTags()
+	f := familyOf(tags)
 	all := make([]api.Snapshot, len(tags))
 	for i, tag := range tags {
 		all[i] = m.describeTag(tag)
+		all[i].ParentTag = f.parent(tag.Name)
+	}
+	for _, draft := range drafts {
+		if _, stored := f.lineages[draft.Tag]; !stored {
+			all = append(all, draft)
+		}
 	}
 	return all, err
 }
@@ -41,6 +52,9 @@ func (m *Manager) Snapshot(name string) (api.SnapshotDetail, error) {
 	if err := checkName("tag", name); err != nil {
 		return api.SnapshotDetail{}, err
 	}
+	if draft, ok := m.drafts.find(name); ok {
+		return api.SnapshotDetail{Snapshot: draft, MemoryLogicalBytes: draft.MemoryBytes, Ancestors: []string{}, Dependents: []string{}}, nil
+	}
 	tags, err := m.userTags()
 	if err != nil {
 		return api.SnapshotDetail{}, err
@@ -49,54 +63,32 @@ func (m *Manager) Snapshot(name string) (api.SnapshotDetail, error) {
 	if i < 0 {
 		return api.SnapshotDetail{}, tagError(name, snapshot.ErrNotFound)
 	}
-	info := tags[i].Info
+	info, f := tags[i].Info, familyOf(tags)
 	d := api.SnapshotDetail{
 		Snapshot:           m.describeTag(tags[i]),
 		MemoryLogicalBytes: info.MemoryBytes, MemoryPhysicalBytes: info.StoredBytes, VMStateBytes: info.StateBytes,
-		ParentContentHash: info.Parent,
+		Ancestors: f.ancestors(name), Dependents: f.children(name),
 	}
-	d.Ancestors, d.Dependents = lineage(info, tags)
-	if d.ChainDepth = len(d.Ancestors); d.ChainDepth > 0 {
-		d.ParentTag = d.Ancestors[d.ChainDepth-1]
+	d.ChainDepth, d.ParentTag = len(d.Ancestors), f.parent(name)
+	if i := slices.IndexFunc(tags, func(tag snapshot.Tag) bool { return tag.Name == d.ParentTag }); i >= 0 {
+		d.ParentContentHash = tags[i].Info.ID
 	}
 	return d, nil
 }
 
-// lineage follows parents for as long as they have a tag.
-func lineage(of snapshot.Info, tags []snapshot.Tag) (ancestors, dependents []string) {
-	ancestors, dependents = []string{}, []string{}
-	byID := map[string]snapshot.Tag{}
-	for _, tag := range tags {
-		if tag.Info.ID == "" {
-			continue
-		}
-		byID[tag.Info.ID] = tag
-		if of.ID != "" && tag.Info.Parent == of.ID {
-			dependents = append(dependents, tag.Name)
-		}
-	}
-	for parent, ok := byID[of.Parent]; ok; parent, ok = byID[parent.Info.Parent] {
-		ancestors = append(ancestors, parent.Name)
-		delete(byID, parent.Info.ID) // forged files could form a circle
-	}
-	slices.Reverse(ancestors)
-	return ancestors, dependents
-}
-
-// RemoveSnapshot removes a tag, and frees what nothing else reaches.
-func (m *Manager) RemoveSnapshot(name string) error {
-	if err := checkName("tag", name); err != nil {
+// DeleteSnapshot removes a tag and its warm VMs, and frees what nothing else reaches.
+func (m *Manager) DeleteSnapshot(ctx context.Context, name string) error {
+	if err := m.holdTag(name); err != nil {
 		return err
 	}
-	if _, ok := m.tags.take(name); !ok {
-		return refuse(ErrConflict, "snapshot %q is being written; wait for that to end", name)
+	var err error
+	if !m.drafts.remove(name) {
+		err = m.untag(ctx, name, api.EndRemoved)
 	}
-	err := m.store.Remove(name)
 	m.tags.free(name)
 	if err != nil {
-		return tagError(name, err)
+		return err
 	}
-	m.cfg.Log.Info("removed a snapshot", "tag", name)
 	return m.collectNow()
 }
 
@@ -127,7 +119,7 @@ func (m *Manager) Verify(ctx context.Context, req api.VerifyRequest, progress Pr
 		// A damaged template is ours to drop: the next boot makes another.
 		harmed := []string{}
 		for _, tag := range d.Tags {
-			if !isHidden(tag) {
+			if !strings.HasPrefix(tag, templatePrefix) {
 				harmed = append(harmed, tag)
 			} else {
 				err = errors.Join(err, m.templates.remove(tag))
@@ -194,7 +186,29 @@ func (m *Manager) Compact(ctx context.Context, name string, req api.CompactReque
 	if err := m.store.Compact(ctx, name, to); err != nil {
 		return api.Snapshot{}, tagError(name, fmt.Errorf("compact snapshot %s: %w", name, err))
 	}
+	if to == name {
+		m.refreshPools(func(s spec) bool { return s.Tag == name })
+		m.tell(ctx, Event{Kind: SnapshotCompacted, Name: name})
+	} else if err := m.uproot(context.WithoutCancel(ctx), to, name); err != nil {
+		return api.Snapshot{}, errors.Join(err, m.store.Remove(to))
+	}
 	d, err := m.Snapshot(to)
 	d.BranchedFrom = "compact:" + name
 	return d.Snapshot, err
+}
+
+// uproot makes the compacted copy of a tag a snapshot of its own, with no ancestors.
+func (m *Manager) uproot(ctx context.Context, name, original string) error {
+	snap, n, err := m.load(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer m.drop(snap)
+	n.Key, n.Taken, n.Source, n.Lineage, n.Workspace = newID(), time.Now(), "compact:"+original, nil, ""
+	tag := n.tag(name)
+	if err := m.store.Commit(ctx, snap, tag, true); err != nil {
+		return err
+	}
+	m.welcome(ctx, snap, tag)
+	return nil
 }

@@ -47,9 +47,8 @@ type spares struct {
 	sockets *os.File
 	wake    signal
 
-	mu        sync.Mutex
-	shelves   []*shelf // most recently used first; guarded by mu
-	launching int      // requests that the replenisher gives way to; guarded by mu
+	mu      sync.Mutex
+	shelves []*shelf // most recently used first; guarded by mu
 }
 
 func newSpares(dir string, cfg Config, store *snapshot.Store) (*spares, error) {
@@ -74,11 +73,13 @@ func (s *spares) spawn(ctx context.Context, sh shape) (process, error) {
 
 // load puts a guest into an empty machine. A spare may have died on its shelf,
 // so only the failure of a fresh worker counts.
-func (s *spares) load(ctx context.Context, sh shape, load loader) (process, error) {
+func (s *spares) load(ctx context.Context, sh shape, load loader, watch *stopwatch) (process, error) {
 	try := func(p process) error {
+		watch.lap(phaseWorker)
+		defer watch.lap(load.phase)
 		ctx, cancel := context.WithTimeoutCause(ctx, s.cfg.AnswerTimeout, fmt.Errorf("the worker did not answer within %s", s.cfg.AnswerTimeout))
 		defer cancel()
-		if err := blame(ctx, load(ctx, p.Worker)); err != nil {
+		if err := blame(ctx, load.load(ctx, p.Worker)); err != nil {
 			return errors.Join(err, p.Kill())
 		}
 		return nil
@@ -109,19 +110,6 @@ func (s *spares) take(sh shape) (p process, ok bool) {
 	return p, false
 }
 
-// giveWay keeps the replenisher off the CPUs until done is called.
-func (s *spares) giveWay() (done func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.launching++
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.launching--
-		s.wake.raise()
-	}
-}
-
 // expect notes that n VMs of a shape were asked for, and may be again.
 func (s *spares) expect(sh shape, n int) {
 	s.mu.Lock()
@@ -138,10 +126,10 @@ func (s *spares) expect(sh shape, n int) {
 
 // replenish keeps the shelves filled until ctx ends. After a failure it waits
 // for the next request, and so never spins.
-func (s *spares) replenish(ctx context.Context) {
+func (s *spares) replenish(ctx context.Context, callers *traffic) {
 	for s.wake.wait(ctx) {
 		err := s.trim(maxShapes)
-		for err == nil {
+		for err == nil && callers.awaitCalm(ctx) {
 			short := s.short()
 			if short == nil {
 				break
@@ -164,7 +152,7 @@ func (s *spares) short() *shelf {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, shelf := range s.shelves[:min(len(s.shelves), maxShapes)] {
-		if s.launching == 0 && len(shelf.ready) < shelf.want {
+		if len(shelf.ready) < shelf.want {
 			return shelf
 		}
 	}

@@ -29,7 +29,17 @@ func (m *Manager) Suspend(ctx context.Context, ref string, req api.SuspendReques
 	if err != nil {
 		return api.Branch{}, err
 	}
-	return m.suspend(ctx, v, cmp.Or(req.Tag, v.name))
+	defer v.attend()()
+	req.Tag = cmp.Or(req.Tag, v.read().ownTag())
+	return m.suspend(ctx, v, req, api.EndSuspended)
+}
+
+// ownTag is where a VM is suspended to, if no tag is given.
+func (r record) ownTag() string {
+	if r.Workspace != "" {
+		return stateTag(r.Workspace)
+	}
+	return r.Name
 }
 
 // owns says whether a tag is an earlier suspension of this very VM, so that
@@ -38,45 +48,61 @@ func (r record) owns(tag snapshot.Tag) bool {
 	n := noteOf(tag)
 	id, cameThrough := r.Suspensions[tag.Name]
 	// The source is the VM itself if a daemon died between the commit and the VM's end.
-	return n.Suspended && (n.Source == r.ID || cameThrough && id == tag.Info.ID)
+	return n.Suspended && (n.Source == r.ID || cameThrough && id == tag.Info.ID || r.Workspace != "" && n.Workspace == r.Workspace)
 }
 
-func (m *Manager) suspend(ctx context.Context, v *vm, name string) (b api.Branch, err error) {
-	since := time.Now()
-	r := v.read()
-	replace, err := m.claimTag(name, r.owns)
+func (m *Manager) suspend(ctx context.Context, v *vm, req api.SuspendRequest, reason string) (b api.Branch, err error) {
+	watch := newStopwatch()
+	labels, err := mergeLabels(v.read().Labels, req.Labels)
 	if err != nil {
 		return b, err
 	}
-	defer m.tags.free(name)
+	replace, err := m.claimTag(req.Tag, v.read().owns)
+	if err != nil {
+		return b, err
+	}
+	defer m.tags.free(req.Tag)
+	watch.lap(phasePlan)
 
+	err = v.operate(ctx, func(ctx context.Context) (err error) {
+		watch.lap(phaseTurn)
+		n := m.suspensionNote(v.read(), req.Tag)
+		n.Labels = labels
+		t := taking{tag: n.tag(req.Tag), options: worker.CaptureOptions{Mode: vmm.Live, StayPaused: true}}
+		if t.snap, t.stats, err = capture(ctx, v, t.options); err != nil {
+			m.unpause(v)
+			return err
+		}
+		defer m.drop(t.snap)
+		watch.lap(phaseCapture)
+		if err := m.commit(ctx, t.snap, t.tag, replace); err != nil {
+			m.unpause(v)
+			return fmt.Errorf("store VM %s, which runs on: %w", v.name, err)
+		}
+		watch.lap(phaseStore)
+		why := refuse(ErrNotFound, "VM %s was suspended; `ramify resume %s` brings it back", v.name, req.Tag)
+		if err := m.destroy(ctx, v, ending{reason: reason, tag: req.Tag, why: why}); err != nil {
+			m.cfg.Log.Error("could not clear away a suspended VM", "vm", v.name, "error", err)
+		}
+		watch.lap(phaseTeardown)
+		b = m.report(ctx, watch, t, nil)
+		return nil
+	})
+	return b, err
+}
+
+// suspensionNote holds what a VM needs to go on as itself from a tag.
+func (m *Manager) suspensionNote(r record, name string) note {
 	n := noteFor(r)
-	n.Suspended, n.Suspensions = true, maps.Clone(r.Suspensions)
+	n.Suspended, n.Suspensions, n.IdleSecs, n.Workspace = true, maps.Clone(r.Suspensions), r.IdleSecs, r.Workspace
 	maps.DeleteFunc(n.Suspensions, func(earlier, _ string) bool {
 		tag, err := m.store.Tag(earlier)
 		return earlier == name || err != nil || !r.owns(tag)
 	})
-	tag := n.tag(name)
-	options := worker.CaptureOptions{Mode: vmm.Live, StayPaused: true}
-
-	err = v.operate(ctx, func(ctx context.Context) error {
-		snap, stats, err := capture(ctx, v, options)
-		if err != nil {
-			m.unpause(v)
-			return err
-		}
-		defer m.drop(snap)
-		if err := m.store.Commit(ctx, snap, tag, replace); err != nil {
-			m.unpause(v)
-			return fmt.Errorf("store VM %s, which runs on: %w", v.name, err)
-		}
-		if err := m.destroy(v, refuse(ErrNotFound, "VM %s was suspended; `ramify resume %s` brings it back", v.name, name)); err != nil {
-			m.cfg.Log.Error("could not clear away a suspended VM", "vm", v.name, "error", err)
-		}
-		b = m.report(since, tag, snap, options, stats, nil)
-		return nil
-	})
-	return b, err
+	if !r.Expires.IsZero() {
+		n.TTL = max(1, time.Until(r.Expires))
+	}
+	return n
 }
 
 // unpause sets a VM running again, whether or not anyone is waiting for that.
@@ -107,9 +133,10 @@ func (m *Manager) Shutdown(ctx context.Context, req api.ShutdownRequest, progres
 		group.Go(func() (err error) {
 			var tag string
 			if req.Discard {
-				err = m.destroy(v, errShuttingDown)
-			} else {
-				tag, err = m.putAway(ctx, v, progress)
+				err = m.destroy(ctx, v, ending{reason: api.EndDiscarded, why: errShuttingDown})
+			} else if v.life.Err() == nil {
+				progress.say("suspending " + v.name)
+				tag, err = m.putAway(ctx, v, api.EndSuspended)
 			}
 			mu.Lock()
 			defer mu.Unlock()
@@ -132,16 +159,12 @@ func (m *Manager) Shutdown(ctx context.Context, req api.ShutdownRequest, progres
 	return done, nil
 }
 
-// putAway suspends a VM under its name, or under NAME-ID if that tag is
+// putAway suspends a VM under its own tag, or under NAME-ID if that tag is
 // another's. It returns no tag for a VM that has ended.
-func (m *Manager) putAway(ctx context.Context, v *vm, progress Progress) (tag string, err error) {
-	if v.life.Err() != nil {
-		return "", nil
-	}
-	progress.say("suspending " + v.name)
+func (m *Manager) putAway(ctx context.Context, v *vm, reason string) (tag string, err error) {
 	longest := v.name[:min(len(v.name), maxName-len(v.id)-1)]
-	for _, tag = range []string{v.name, longest + "-" + v.id} {
-		if _, err = m.suspend(ctx, v, tag); !errors.Is(err, ErrConflict) {
+	for _, tag = range []string{v.read().ownTag(), longest + "-" + v.id} {
+		if _, err = m.suspend(ctx, v, api.SuspendRequest{Tag: tag}, reason); !errors.Is(err, ErrConflict) {
 			break
 		}
 	}

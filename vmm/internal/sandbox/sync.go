@@ -43,6 +43,31 @@ func (s signal) wait(ctx context.Context) bool {
 	return ctx.Err() == nil
 }
 
+// A broadcast wakes all who wait for it. The zero value is ready.
+type broadcast struct {
+	mu     sync.Mutex
+	raised chan struct{} // guarded by mu
+}
+
+// next returns a channel that the next raise closes.
+func (b *broadcast) next() <-chan struct{} {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.raised == nil {
+		b.raised = make(chan struct{})
+	}
+	return b.raised
+}
+
+func (b *broadcast) raise() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.raised != nil {
+		close(b.raised)
+		b.raised = nil
+	}
+}
+
 // within returns a context that also ends with other, and for the same cause.
 func within(ctx, other context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)

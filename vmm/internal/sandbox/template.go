@@ -137,10 +137,11 @@ func (m *Manager) startFromTemplate(ctx context.Context, l *launch, r recipe, pr
 	}
 	if err == nil {
 		defer m.drop(snap)
+		l.lap(phaseOpen)
 		if err := l.admit(footprint(r.shape.memory, false)); err != nil {
 			return false, err
 		}
-		l.records[0].Origin = api.OriginTemplate
+		l.berths[0].record.Origin = api.OriginTemplate
 		err = l.start(ctx, restoring(snap))
 	}
 	if err == nil || ctx.Err() != nil {
@@ -148,6 +149,7 @@ func (m *Manager) startFromTemplate(ctx context.Context, l *launch, r recipe, pr
 	}
 	m.cfg.Log.Warn("dropping a template that failed", "image", r.image.Name, "error", errors.Join(err, m.templates.remove(r.tag())))
 	m.garbage.raise()
+	l.lap(phaseTemplate)
 	progress.say("the cached template failed, so it is made again")
 	return false, nil
 }

@@ -2,8 +2,6 @@ package sandbox
 
 import (
 	"context"
-	"errors"
-	"io"
 	"sync"
 	"time"
 
@@ -17,6 +15,12 @@ type vm struct {
 	created  time.Time
 	worker   *worker.Worker // nil if the VM ended under an earlier daemon
 	turn     turn           // of the one operation that may capture or restore it
+	activity activity
+
+	// These are set before the VM is listed.
+	lookout *lookout
+	unseat  func() // gives its seat back to its pool, once
+	used    func() // says that a caller has used it
 
 	// life ends, with a refusal that says why, before the worker is killed.
 	life context.Context
@@ -29,7 +33,7 @@ type vm struct {
 }
 
 func newVM(r record, w *worker.Worker) *vm {
-	v := &vm{id: r.ID, name: r.Name, created: r.Created, worker: w, turn: newTurn(), record: r}
+	v := &vm{id: r.ID, name: r.Name, created: r.Created, worker: w, turn: newTurn(), record: r, unseat: func() {}, used: func() {}}
 	v.life, v.end = context.WithCancelCause(context.Background())
 	v.kill = sync.OnceValue(func() error {
 		if w == nil {
@@ -59,6 +63,15 @@ func (v *vm) change(edit func(*record)) record {
 	defer v.mu.Unlock()
 	edit(&v.record)
 	return v.record
+}
+
+// attend keeps the VM from being idle until done is called.
+func (v *vm) attend() (done func()) {
+	v.activity.begin()
+	return func() {
+		v.activity.end()
+		v.used()
+	}
 }
 
 // use calls do with a context that ends when the VM does.
@@ -102,75 +115,32 @@ func (m *Manager) saveOrLog(v *vm) {
 	}
 }
 
-// list makes a VM known, and watches it if it runs.
+// list makes a VM known, and looks after it if it runs.
 func (m *Manager) list(v *vm) {
+	v.activity.last = time.Now() // nobody else has it yet
 	m.mu.Lock()
 	m.vms[v.id] = v
 	m.mu.Unlock()
-	if v.worker != nil {
-		m.background.Go(func() { m.watch(v) })
-	}
-}
-
-// watch keeps the state, reason and console of a VM that ends by itself.
-func (m *Manager) watch(v *vm) {
-	ctx, cancel := within(m.life, v.life)
-	defer cancel()
-	// A worker that dies takes its console with it, but for this copy.
-	console := &tailWriter{w: io.Discard}
-	_ = v.worker.Console(ctx, console, true) // however that ends, Wait has the last word
-	end, err := v.worker.Wait(ctx)
-	if err != nil || ctx.Err() != nil || v.life.Err() != nil {
+	m.roster.raise()
+	if v.worker == nil {
 		return
 	}
-	if len(end.Console) == 0 {
-		end.Console = console.tail
+	lookout := v.lookout
+	if lookout == nil {
+		lookout = m.post(v.worker)
 	}
-	m.bury(v, end)
-}
-
-func (m *Manager) bury(v *vm, end worker.End) {
-	// The record comes first: once the worker is gone, only it knows the reason.
-	r := v.change(func(r *record) { r.bury(end) })
-	m.saveOrLog(v)
-	v.end(hasEnded(r))
-	m.cfg.Log.Info("a VM has ended", "vm", v.name, "state", r.State, "reason", r.Reason, "kill_error", v.kill())
-	m.garbage.raise()
-}
-
-func (r *record) bury(end worker.End) {
-	r.State, r.Reason, r.Console = end.State, printable(end.Reason), end.Console
-	r.PID, r.Socket = 0, ""
-}
-
-// destroy ends a VM and forgets it. why is what its other users are told.
-func (m *Manager) destroy(v *vm, why error) error {
-	// The record goes first: a worker without one is killed by the next daemon.
-	v.mu.Lock()
-	first := !v.forgotten
-	v.forgotten = true
-	err := m.records.remove(v.id)
-	v.mu.Unlock()
-
-	v.end(why)
-	if first {
-		m.mu.Lock()
-		delete(m.vms, v.id)
-		m.mu.Unlock()
-		m.names.free(v.id, v.name)
+	m.background.Go(func() {
+		if end, ok := lookout.wait(); ok {
+			m.bury(v, end)
+		}
+	})
+	r := v.read()
+	if !r.Expires.IsZero() {
+		m.background.Go(func() { m.expire(v, r.Expires) })
 	}
-	defer m.garbage.raise()
-	return errors.Join(err, v.kill())
-}
-
-// Remove ends a VM at once, whatever it is doing, and forgets it.
-func (m *Manager) Remove(ref string) error {
-	v, err := m.find(ref)
-	if err != nil {
-		return err
+	if r.IdleSecs > 0 {
+		m.background.Go(func() { m.suspendWhenIdle(v, seconds(r.IdleSecs)) })
 	}
-	m.cfg.Log.Info("removing a VM", "vm", v.name)
-	return m.destroy(v, refuse(ErrNotFound, "VM %s was removed", v.name))
 }
 
 // Sandbox describes one VM.

@@ -1,0 +1,276 @@
+// Package history keeps a bounded log of sandboxes and snapshots in a bbolt
+// file. Entries are written behind their callers' backs, many at a time, so a
+// crash can lose the last few seconds.
+package history
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"runtime/debug"
+	"sync"
+	"syscall"
+	"time"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+)
+
+const (
+	// gathering is how long an entry waits for others to share its write.
+	gathering = time.Second
+	// maxPending bounds the memory that a stalled disk can cost.
+	maxPending = 1 << 16
+	bucket     = "entries"
+	// The first byte of a value, which spares most entries their decoding.
+	live, ended byte = 'L', 'E'
+)
+
+// An Entry is known by its ID and the instant at which it was created.
+type Entry struct {
+	api.HistoryEntry
+	Created time.Time `json:"created"`
+}
+
+// key sorts by age.
+func (e Entry) key() string {
+	return string(binary.BigEndian.AppendUint64(nil, uint64(e.Created.UnixNano()))) + e.ID
+}
+
+// A Log is safe for concurrent use.
+type Log struct {
+	db    *bbolt.DB
+	limit int
+	log   *slog.Logger
+	wake  chan struct{}
+
+	writing sync.Mutex // keeps the batches in order; taken before mu
+	count   int        // of entries in the file; guarded by writing
+
+	mu      sync.Mutex
+	pending map[string]Entry // guarded by mu
+}
+
+// Open opens a log that forgets the oldest ended entries beyond limit. A damaged
+// file is set aside, since no VM depends on it. The caller keeps other writers out.
+func Open(path string, limit int, log *slog.Logger) (*Log, error) {
+	l := &Log{limit: limit, log: log, wake: make(chan struct{}, 1), pending: map[string]Entry{}}
+	err := l.open(path)
+	_, ofTheFile := errors.AsType[*fs.PathError](err)
+	_, ofTheSystem := errors.AsType[syscall.Errno](err)
+	if err != nil && !ofTheFile && !ofTheSystem {
+		log.Warn("the history is damaged, and begins anew", "kept_as", path+".damaged", "error", err)
+		if err = os.Rename(path, path+".damaged"); err == nil {
+			err = l.open(path)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("open the history: %w", err)
+	}
+	return l, nil
+}
+
+func (l *Log) open(path string) error {
+	l.db, l.count = nil, 0
+	err := guarded(func() (err error) {
+		if l.db, err = bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Minute}); err != nil {
+			return err
+		}
+		return l.scan(func([]byte) (bool, error) {
+			l.count++
+			return true, nil
+		})
+	})
+	if err != nil && l.db != nil {
+		_ = l.db.Close() // nothing was written
+	}
+	return err
+}
+
+// guarded turns the panics and faults with which bbolt meets damage into errors.
+func guarded(do func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the history's file is damaged: %v", cause)
+		}
+	}()
+	return do()
+}
+
+// scan visits the values, newest first, for as long as visit asks for more.
+func (l *Log) scan(visit func(value []byte) (more bool, err error)) error {
+	return l.db.View(func(tx *bbolt.Tx) error {
+		b := tx.Bucket([]byte(bucket))
+		if b == nil {
+			return nil
+		}
+		c := b.Cursor()
+		for key, value := c.Last(); key != nil; key, value = c.Prev() {
+			if more, err := visit(value); !more || err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Put adds or replaces an entry. It does no I/O.
+func (l *Log) Put(e Entry) {
+	e.CreatedAtUnix = e.Created.Unix()
+	l.mu.Lock()
+	if len(l.pending) < maxPending {
+		l.pending[e.key()] = e
+	}
+	l.mu.Unlock()
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Run writes the entries until ctx ends. It calls giveWay before each write.
+func (l *Log) Run(ctx context.Context, giveWay func(context.Context)) {
+	for {
+		select {
+		case <-l.wake:
+		case <-ctx.Done():
+			return
+		}
+		select {
+		case <-time.After(gathering):
+		case <-ctx.Done():
+			return
+		}
+		giveWay(ctx)
+		l.flush()
+	}
+}
+
+// flush keeps what it could not write for the next time.
+func (l *Log) flush() {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	l.mu.Lock()
+	batch := l.pending
+	l.pending = map[string]Entry{}
+	l.mu.Unlock()
+	if len(batch) == 0 {
+		return
+	}
+	count := l.count
+	err := guarded(func() error {
+		return l.db.Update(func(tx *bbolt.Tx) error { return l.write(tx, batch, &count) })
+	})
+	if err == nil {
+		l.count = count
+		return
+	}
+	l.log.Warn("could not write the history", "error", err)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for key, e := range batch {
+		if _, newer := l.pending[key]; !newer {
+			l.pending[key] = e
+		}
+	}
+}
+
+func (l *Log) write(tx *bbolt.Tx, batch map[string]Entry, count *int) error {
+	b, err := tx.CreateBucketIfNotExists([]byte(bucket))
+	if err != nil {
+		return err
+	}
+	for key, e := range batch {
+		if b.Get([]byte(key)) == nil {
+			*count++
+		}
+		state := live
+		if e.EndReason != "" {
+			state = ended
+		}
+		text, _ := json.Marshal(e) // plain data always encodes
+		if err := b.Put([]byte(key), append([]byte{state}, text...)); err != nil {
+			return err
+		}
+	}
+	// Deleting under a cursor would make it skip.
+	var excess []string
+	c := b.Cursor()
+	for key, value := c.First(); key != nil && *count > l.limit; key, value = c.Next() {
+		if value[0] == ended {
+			excess = append(excess, string(key))
+			*count--
+		}
+	}
+	for _, key := range excess {
+		if err := b.Delete([]byte(key)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A Filter selects entries. The zero value selects all.
+type Filter struct {
+	Kind     string
+	LiveOnly bool
+	Limit    int
+}
+
+// List returns entries, newest first, including all that were put before the call.
+func (l *Log) List(f Filter) (found []Entry, err error) {
+	l.flush()
+	err = guarded(func() error {
+		return l.scan(func(value []byte) (bool, error) {
+			if f.LiveOnly && value[0] != live {
+				return true, nil
+			}
+			var e Entry
+			if err := json.Unmarshal(value[1:], &e); err != nil {
+				return false, err
+			}
+			if f.Kind == "" || f.Kind == e.Kind {
+				found = append(found, e)
+			}
+			return f.Limit <= 0 || len(found) < f.Limit, nil
+		})
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the history, which begins anew if %s is deleted: %w", l.db.Path(), err)
+	}
+	return found, nil
+}
+
+// Reconcile makes up for the entries that a crash lost. present is all that
+// exists; whatever else is on record as live has ended.
+func (l *Log) Reconcile(present []Entry) error {
+	entries, err := l.List(Filter{LiveOnly: true})
+	missing := map[string]Entry{}
+	for _, e := range entries {
+		missing[e.key()] = e
+	}
+	for _, e := range present {
+		if _, known := missing[e.key()]; !known || e.EndReason != "" {
+			l.Put(e)
+		}
+		delete(missing, e.key())
+	}
+	for _, e := range missing {
+		e.EndedAtUnix, e.EndReason = time.Now().Unix(), api.EndLost
+		l.Put(e)
+	}
+	return err
+}
+
+// Close writes what is left. Run must have returned.
+func (l *Log) Close() error {
+	l.flush()
+	return l.db.Close()
+}

@@ -1,0 +1,116 @@
+package sandbox
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/ramify-vmm/ramify/guest/size"
+	"github.com/ramify-vmm/ramify/vmm/api"
+)
+
+const (
+	maxLabels, maxLabelKey, maxLabelValue = 64, 128, 256
+	maxEnvBytes                           = 32 << 10
+	maxLifetime                           = 365 * 24 * time.Hour
+)
+
+// traits are what a caller gives a new VM beside its guest.
+type traits struct {
+	labels            map[string]string
+	env               []string
+	ttlSecs, idleSecs float64
+	memoryLimitMiB    *int64
+}
+
+func traitsOf(req api.CreateRequest) traits {
+	return traits{labels: req.Labels, env: req.Env, ttlSecs: req.TTLSecs, idleSecs: req.IdleSecs, memoryLimitMiB: req.MemoryLimitMiB}
+}
+
+// onto lays the traits over those that r has inherited.
+func (t traits) onto(r record) (_ record, err error) {
+	if r.Labels, err = mergeLabels(r.Labels, t.labels); err != nil {
+		return r, err
+	}
+	if r.Env, err = mergeEnv(r.Env, t.env); err != nil {
+		return r, err
+	}
+	for field, secs := range map[string]float64{"ttl_secs": t.ttlSecs, "idle_secs": t.idleSecs} {
+		if !(secs >= 0 && secs <= maxLifetime.Seconds()) {
+			return r, refuse(ErrInvalid, "%s is %g, and must be from 0, for no limit, to %.0f", field, secs, maxLifetime.Seconds())
+		}
+	}
+	if t.ttlSecs > 0 {
+		r.TTL = seconds(t.ttlSecs)
+	}
+	if t.idleSecs > 0 {
+		r.IdleSecs = t.idleSecs
+	}
+	// A guest cannot outgrow its RAM, and that is the only bound there is.
+	if r.MemoryLimitMiB = t.memoryLimitMiB; valueOr(t.memoryLimitMiB, r.MemoryBytes) < r.MemoryBytes/mib {
+		return r, refuse(ErrInvalid, "memory_limit_mib is %d, which cannot be enforced on a guest with %s; raise it, or give the VM less memory",
+			*t.memoryLimitMiB, size.Format(r.MemoryBytes))
+	}
+	return r, nil
+}
+
+func seconds(secs float64) time.Duration { return max(1, time.Duration(secs*float64(time.Second))) }
+
+// mergeLabels changes neither map, since records share them.
+func mergeLabels(under, over map[string]string) (map[string]string, error) {
+	if len(over) == 0 {
+		return under, nil
+	}
+	fits := func(text string, limit int) bool {
+		return len(text) <= limit && utf8.ValidString(text) && !strings.ContainsFunc(text, unicode.IsControl)
+	}
+	for key, value := range over {
+		if key == "" || strings.Contains(key, "=") || !fits(key, maxLabelKey) {
+			return nil, refuse(ErrInvalid, "labels: the key %.40q must be 1 to %d bytes of text without \"=\"", key, maxLabelKey)
+		}
+		if !fits(value, maxLabelValue) {
+			return nil, refuse(ErrInvalid, "labels: the value of %q must be one line of at most %d bytes", key, maxLabelValue)
+		}
+	}
+	merged := map[string]string{}
+	maps.Copy(merged, under)
+	maps.Copy(merged, over)
+	if len(merged) > maxLabels {
+		return nil, refuse(ErrInvalid, "labels: the VM would have %d, and may have %d", len(merged), maxLabels)
+	}
+	return merged, nil
+}
+
+// mergeEnv keeps the last pair of each key. Its errors show no value, which may be a secret.
+func mergeEnv(under, over []string) (merged []string, _ error) {
+	seen, bytes := map[string]bool{}, 0
+	for _, pair := range slices.Backward(slices.Concat(under, over)) {
+		key, _, ok := strings.Cut(pair, "=")
+		if !ok || key == "" || strings.ContainsRune(pair, 0) {
+			return nil, refuse(ErrInvalid, "env: the entry for %.40q must be KEY=VALUE, with no NUL byte", key)
+		}
+		if !seen[key] {
+			seen[key], merged, bytes = true, append(merged, pair), bytes+len(pair)
+		}
+	}
+	if bytes > maxEnvBytes {
+		return nil, refuse(ErrInvalid, "env is larger than %s; put large values in a file", size.Format(maxEnvBytes))
+	}
+	slices.Reverse(merged)
+	return merged, nil
+}
+
+// Select describes the VMs that have all of the labels, oldest first.
+func (m *Manager) Select(labels map[string]string) []api.Sandbox {
+	return slices.DeleteFunc(m.Sandboxes(), func(s api.Sandbox) bool {
+		for key, want := range labels {
+			if got, ok := s.Labels[key]; !ok || got != want {
+				return true
+			}
+		}
+		return false
+	})
+}
