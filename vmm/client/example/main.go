@@ -1,5 +1,5 @@
-// Command example shows package client at work: it boots Linux, writes a file,
-// branches the VM, and has each child read the file.
+// Command example shows package client at work: it boots Linux, writes a script,
+// branches the VM, and has each child run the script.
 //
 //	ramify ls # starts the daemon
 //	go run ./vmm/client/example ~/.local/share/ramify/ramify.sock
@@ -18,6 +18,8 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
 )
+
+const script = `import os; print("hello from", os.uname().nodename)`
 
 func main() {
 	log.SetFlags(0)
@@ -52,12 +54,12 @@ func run(address string) (err error) {
 		}
 	}()
 
-	source, err := c.CreateOne(ctx, api.CreateRequest{MemoryBytes: new(int64(128 << 20))}, nil)
+	source, err := c.CreateOne(ctx, api.CreateRequest{Image: "python", MemoryBytes: new(int64(128 << 20))}, nil)
 	if err != nil {
 		return err
 	}
 	made = append(made, source.ID)
-	if err := c.WriteFile(ctx, source.ID, "/greeting", strings.NewReader("hello")); err != nil {
+	if err := c.WriteFile(ctx, source.ID, "/greet.py", strings.NewReader(script)); err != nil {
 		return err
 	}
 
@@ -70,7 +72,7 @@ func run(address string) (err error) {
 
 	for _, child := range branch.Children {
 		exit, err := c.Exec(ctx, child, client.Command{
-			Args:   []string{"sh", "-c", `echo "$(cat /greeting) from $(hostname)"`},
+			Args:   []string{"python3", "-S", "/greet.py"},
 			Stdout: os.Stdout, Stderr: os.Stderr,
 		})
 		if err != nil {

@@ -1,0 +1,52 @@
+package sandbox
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/ramify-vmm/ramify/tests/internal/harness"
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/bench"
+)
+
+func TestBenchLeavesTheUsersThingsAlone(t *testing.T) {
+	r := workload(t)
+	r.Must(line("boot %s --name mine", idleGuest)...)
+	r.Must(line("snapshot create mine kept")...)
+	r.Must(line("pool create warm %s --warm 1", idleGuest)...)
+	holdings := func() string {
+		var tags []string
+		for _, s := range harness.MustJSON[[]api.Snapshot](r, "snapshot", "ls") {
+			tags = append(tags, s.Tag)
+		}
+		return names(r, "") + strings.Join(tags, " ") + r.Must("pool", "ls", "--json")
+	}
+	before := holdings()
+
+	load := harness.MustJSON[bench.Report](r, line("bench load %s -n 40 -c 8", idleGuest)...)
+	if last := load.Series[len(load.Series)-1]; !load.Sound() || last.Name != "cycle" || last.Count != 40 || load.Host.Kind != r.Host {
+		t.Errorf("load reported %+v", load)
+	}
+	contains(t, "first-exec", r.Must(line("bench first-exec %s -n 2 --csv", idleGuest)...),
+		"cold boot,count,2", "resume,count,2", "pool claim / warm exec,met,", "cold boot / pool claim,met,")
+	equal(t, "what the user has", holdings(), before)
+
+	cmd := r.Command(bounded(t), line("bench load %s -n 1000000 -c 8", idleGuest)...)
+	var report strings.Builder
+	cmd.Stdout = &report
+	stderr, err := cmd.StderrPipe()
+	check(t, errors.Join(err, cmd.Start()))
+	for notices := bufio.NewScanner(stderr); notices.Scan() && !strings.Contains(notices.Text(), "running cycles"); {
+	}
+	check(t, cmd.Process.Signal(os.Interrupt))
+	_, err = io.Copy(io.Discard, stderr)
+	check(t, err)
+	_ = cmd.Wait() // the code is judged below
+	equal(t, "the exit code", cmd.ProcessState.ExitCode(), 130)
+	contains(t, "the report", report.String(), "cut short")
+	equal(t, "what the user has after an interruption", holdings(), before)
+}
