@@ -91,6 +91,8 @@ func (s *server) start() (*net.UnixListener, error) {
 	return listener.(*net.UnixListener), nil
 }
 
+var errNoFile = errors.New("the daemon sent too few files")
+
 // handOut gives away each of the files once. It empties the places of those given.
 func handOut(files []*os.File) func() (*os.File, error) {
 	return func() (*os.File, error) {
@@ -100,7 +102,7 @@ func handOut(files []*os.File) func() (*os.File, error) {
 				return f, nil
 			}
 		}
-		return nil, errors.New("the daemon sent too few files")
+		return nil, errNoFile
 	}
 }
 

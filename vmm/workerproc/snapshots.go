@@ -2,6 +2,7 @@ package workerproc
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/ramify-vmm/ramify/snapshot"
@@ -57,10 +58,12 @@ func (c *call) offer(snap *snapshot.Snapshot, stats vmm.Stats) error {
 func (s *server) capture(ctx context.Context, c *call) error {
 	wasPaused := s.paused.Load()
 	snap, stats, err := s.machine.Snapshot(ctx, vmm.SnapshotOptions{
-		Mode: c.Mode, StayPaused: c.StayPaused, TempFile: handOut(c.attached.Files),
+		Mode: c.Mode, StayPaused: c.StayPaused, RAMLimit: c.RAMLimit, TempFile: handOut(c.attached.Files),
 		Verify: c.Verify, Rebuild: c.throughStore,
 	})
-	if err != nil {
+	if errors.Is(err, errNoFile) && len(c.attached.Files) == 0 {
+		return c.answer(control.Reply{Error: err.Error(), NeedsFiles: true}, control.Attachment{})
+	} else if err != nil {
 		return err
 	}
 	defer snap.Close()
@@ -73,7 +76,7 @@ func (s *server) capture(ctx context.Context, c *call) error {
 	if !acknowledged && !wasPaused && c.StayPaused {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), resumeTimeout)
 		defer cancel()
-		return s.resume(ctx)
+		return errors.Join(err, s.resume(ctx))
 	}
 	return err
 }

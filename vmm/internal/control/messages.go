@@ -89,6 +89,7 @@ type Request struct {
 
 	Mode       vmm.Mode `json:",omitempty"`
 	Verify     bool     `json:",omitempty"`
+	RAMLimit   int64    `json:",omitempty"`
 	StayPaused bool     `json:",omitempty"`
 
 	Args    []string      `json:",omitempty"`
@@ -103,7 +104,9 @@ type Reply struct {
 
 	Workload string `json:",omitempty"`
 
-	Stats vmm.Stats `json:",omitzero"`
+	// NeedsFiles says that a live Capture is past its RAMLimit. Nothing was taken.
+	NeedsFiles bool      `json:",omitempty"`
+	Stats      vmm.Stats `json:",omitzero"`
 	// Unstored is how many bytes of the snapshot the worker holds in RAM.
 	Unstored int64 `json:",omitempty"`
 

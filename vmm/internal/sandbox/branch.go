@@ -157,7 +157,7 @@ func (m *Manager) take(ctx context.Context, l *launch, source *vm, req api.Branc
 	err = source.operate(ctx, func(ctx context.Context) (err error) {
 		l.lap(phaseTurn)
 		if req.MeasureDiff {
-			trial, stats, err := capture(ctx, source, worker.CaptureOptions{Mode: vmm.Diff})
+			trial, stats, err := m.capture(ctx, source, worker.CaptureOptions{Mode: vmm.Diff})
 			if err != nil {
 				return err
 			}
@@ -165,7 +165,7 @@ func (m *Manager) take(ctx context.Context, l *launch, source *vm, req api.Branc
 			t.diff = &stats
 			l.lap(phaseMeasure)
 		}
-		if t.snap, t.stats, err = capture(ctx, source, options); err != nil {
+		if t.snap, t.stats, err = m.capture(ctx, source, options); err != nil {
 			return err
 		}
 		parent := source.read()
@@ -187,7 +187,8 @@ func (m *Manager) take(ctx context.Context, l *launch, source *vm, req api.Branc
 	return t, err
 }
 
-func capture(ctx context.Context, v *vm, options worker.CaptureOptions) (*snapshot.Snapshot, vmm.Stats, error) {
+func (m *Manager) capture(ctx context.Context, v *vm, options worker.CaptureOptions) (*snapshot.Snapshot, vmm.Stats, error) {
+	options.RAMLimit = m.cfg.UnstoredBudget
 	snap, stats, err := v.worker.Capture(ctx, options)
 	if err != nil {
 		return nil, stats, fmt.Errorf("take a snapshot of VM %s: %w", v.name, err)

@@ -60,8 +60,10 @@ func (m *Manager) destroy(ctx context.Context, v *vm, e ending) error {
 	v.mu.Lock()
 	r, first := v.record, !v.forgotten
 	v.forgotten = true
-	err := m.records.remove(v.id)
 	v.mu.Unlock()
+	v.filing.Lock()
+	err := m.records.remove(v.id)
+	v.filing.Unlock()
 
 	v.end(e.why)
 	if first {

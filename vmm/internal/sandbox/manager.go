@@ -4,7 +4,7 @@
 // A VM exists once its record is written, which is the last step of the request
 // that makes it. Whatever else a killed daemon leaves, the next one removes.
 //
-// Lock order: a VM's turn, then Manager.mu, then vm.mu. No mutex is held while
+// Lock order: a VM's turn, then Manager.mu, vm.filing, vm.mu. No mutex is held while
 // a worker or the store is at work, so nothing waits behind a slow VM but the
 // next operation on that VM.
 package sandbox

@@ -44,7 +44,7 @@ func (m *Manager) MakeSnapshot(ctx context.Context, req api.SnapshotRequest, ker
 	if err := m.bootRootfs(ctx, l, kernel, rootfs, progress); err != nil {
 		return api.Snapshot{}, err
 	}
-	snap, _, err := capture(ctx, l.berths[0].vm, worker.CaptureOptions{Mode: vmm.Live, StayPaused: true})
+	snap, _, err := m.capture(ctx, l.berths[0].vm, worker.CaptureOptions{Mode: vmm.Live, StayPaused: true})
 	if err != nil {
 		return api.Snapshot{}, err
 	}

@@ -69,7 +69,7 @@ func (m *Manager) suspend(ctx context.Context, v *vm, req api.SuspendRequest, re
 		n := m.suspensionNote(v.read(), req.Tag)
 		n.Labels = labels
 		t := taking{tag: n.tag(req.Tag), options: worker.CaptureOptions{Mode: vmm.Live, StayPaused: true}}
-		if t.snap, t.stats, err = capture(ctx, v, t.options); err != nil {
+		if t.snap, t.stats, err = m.capture(ctx, v, t.options); err != nil {
 			m.unpause(v)
 			return err
 		}

@@ -157,7 +157,7 @@ func (m *Manager) startFromTemplate(ctx context.Context, l *launch, r recipe, pr
 // makeTemplate captures a VM that nobody has used yet. The caller does not
 // wait for the disk.
 func (m *Manager) makeTemplate(ctx context.Context, v *vm, r recipe) {
-	snap, _, err := v.worker.Capture(ctx, worker.CaptureOptions{Mode: vmm.Live})
+	snap, _, err := m.capture(ctx, v, worker.CaptureOptions{Mode: vmm.Live})
 	if err != nil {
 		m.cfg.Log.Warn("could not capture a template", "image", r.image.Name, "error", err)
 		return

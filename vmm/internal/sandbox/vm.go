@@ -27,9 +27,10 @@ type vm struct {
 	end  context.CancelCauseFunc
 	kill func() error // waits, also if another call came first
 
-	mu        sync.Mutex // is held while the record's file is written
-	record    record     // guarded by mu
-	forgotten bool       // guarded by mu
+	filing    sync.Mutex // is held while the record's file is written or removed
+	mu        sync.Mutex
+	record    record // guarded by mu
+	forgotten bool   // guarded by mu
 }
 
 func newVM(r record, w *worker.Worker) *vm {
@@ -100,12 +101,13 @@ func (v *vm) operate(ctx context.Context, do func(context.Context) error) error 
 
 // save writes a VM's record, unless the VM was removed meanwhile.
 func (m *Manager) save(v *vm) error {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.forgotten {
-		return nil
+	v.filing.Lock()
+	defer v.filing.Unlock()
+	forgotten := false
+	if r := v.change(func(*record) { forgotten = v.forgotten }); !forgotten {
+		return m.records.save(r)
 	}
-	return m.records.save(v.record)
+	return nil
 }
 
 // saveOrLog is for a change that has happened whether or not it can be written.

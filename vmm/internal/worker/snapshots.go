@@ -61,43 +61,53 @@ type CaptureOptions struct {
 	// Verify compares the paused VM with what the store gives back.
 	Verify     bool
 	StayPaused bool
+	// RAMLimit is the size past which a live snapshot goes to files.
+	RAMLimit int64
 }
 
 // Capture takes a snapshot, which the caller closes. If it fails, the guest runs on.
 func (w *Worker) Capture(ctx context.Context, o CaptureOptions) (*snapshot.Snapshot, vmm.Stats, error) {
+	s, reply, err := w.capture(ctx, o, o.Mode == vmm.Diff || o.Mode == vmm.Full)
+	if reply.NeedsFiles {
+		s, reply, err = w.capture(ctx, o, true)
+	}
+	return s, reply.Stats, err
+}
+
+func (w *Worker) capture(ctx context.Context, o CaptureOptions, withFiles bool) (*snapshot.Snapshot, control.Reply, error) {
 	conn, detach, err := w.connect(ctx)
 	if err != nil {
-		return nil, vmm.Stats{}, err
+		return nil, control.Reply{}, err
 	}
 	defer conn.Close()
 	defer detach()
-	s, reply, err := w.startCapture(ctx, conn, o)
+	s, reply, err := w.startCapture(ctx, conn, o, withFiles)
 	if err == nil && o.Verify {
 		s, reply, err = w.throughStore(ctx, conn, s)
 	}
 	if err != nil {
-		return nil, vmm.Stats{}, err
+		return nil, reply, err
 	}
 	w.setLatest(s.Clone(), reply.Unstored)
 	if err = control.Send(conn, control.Request{}, control.Attachment{}); err != nil {
 		_ = s.Close() // it cannot fail
-		return nil, vmm.Stats{}, w.explain(ctx, err)
+		return nil, reply, w.explain(ctx, err)
 	}
 	_ = w.Release(ctx) // only saves memory, and the next capture tries again
-	return s, reply.Stats, nil
+	return s, reply, nil
 }
 
-func (w *Worker) startCapture(ctx context.Context, conn *net.UnixConn, o CaptureOptions) (*snapshot.Snapshot, control.Reply, error) {
+func (w *Worker) startCapture(ctx context.Context, conn *net.UnixConn, o CaptureOptions, withFiles bool) (*snapshot.Snapshot, control.Reply, error) {
 	var a control.Attachment
 	defer func() { a.Close() }()
-	for (o.Mode == vmm.Diff || o.Mode == vmm.Full) && len(a.Files) < 2 {
+	for withFiles && len(a.Files) < 2 {
 		f, err := w.store.TempFile()
 		if err != nil {
 			return nil, control.Reply{}, err
 		}
 		a.Files = append(a.Files, f)
 	}
-	return w.fetch(ctx, conn, control.Request{Op: control.Capture, Mode: o.Mode, Verify: o.Verify, StayPaused: o.StayPaused}, a)
+	return w.fetch(ctx, conn, control.Request{Op: control.Capture, Mode: o.Mode, Verify: o.Verify, StayPaused: o.StayPaused, RAMLimit: o.RAMLimit}, a)
 }
 
 // throughStore writes s to the store and sends it back from there. It closes s.
