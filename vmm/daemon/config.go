@@ -34,6 +34,12 @@ type Config struct {
 	// UnstoredBudget is the memory that untagged branches may hold before they
 	// wait for the disk. The default is an eighth of the host's.
 	UnstoredBudget int64
+	// MaxSandboxes is how many VMs there may be; by default 4096.
+	MaxSandboxes int
+	// QueueTimeout is how long a create waits for a full pool; by default 30 s.
+	QueueTimeout time.Duration
+	// HistoryLimit is how many past sandboxes and snapshots are remembered; by default 10,000.
+	HistoryLimit int
 
 	// Listen is a TCP address that the API is also served on. It needs a
 	// TokenFile, or on loopback NoAuth.
@@ -54,9 +60,6 @@ type Config struct {
 	LogLevel slog.Level
 }
 
-// ConfigFromEnv is [Load] with no flags.
-func ConfigFromEnv() (Config, error) { return Load(nil) }
-
 // resolved checks the settings and frees them from the working folder.
 func (c Config) resolved() (_ Config, err error) {
 	c.Host = cmp.Or(strings.ToLower(strings.TrimSpace(c.Host)), doctor.Auto)
@@ -65,8 +68,8 @@ func (c Config) resolved() (_ Config, err error) {
 		return c, fmt.Errorf("the kind of host (RAMIFY_HOST or --host) is %q, and must be auto, kvm or emulated", c.Host)
 	case c.Home == "":
 		return c, errors.New("the daemon needs a home")
-	case c.BootTimeout < 0 || c.UnstoredBudget < 0:
-		return c, errors.New("the boot timeout and the unstored budget must not be negative")
+	case c.BootTimeout < 0 || c.UnstoredBudget < 0 || c.MaxSandboxes < 0 || c.QueueTimeout < 0 || c.HistoryLimit < 0:
+		return c, errors.New("no timeout, budget or limit of the daemon may be negative")
 	}
 	if c.Notify == nil {
 		c.Notify = func(string) {}

@@ -4,23 +4,17 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
-	"net"
 	"path/filepath"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ramify-vmm/ramify/vmm/client"
 	"github.com/ramify-vmm/ramify/vmm/internal/emulated"
-	"github.com/ramify-vmm/ramify/vmm/internal/outside"
 )
 
-// apiListener names the socket's listener on both sides of the relay.
-const apiListener = "api"
-
-// relay runs the daemon on the emulated host, and calls publish once that
-// answers at socket.
-func relay(ctx context.Context, s settings, l net.Listener, socket string, log io.Writer, notify func(string), publish func() error) error {
+// relay runs the daemon on the emulated host, with the listeners, the files and
+// the log of p, and tells p that it is ready once that answers at socket.
+func relay(ctx context.Context, s settings, p place, socket string, notify func(string)) error {
 	encoded, err := json.Marshal(s)
 	if err != nil {
 		return err
@@ -32,8 +26,8 @@ func relay(ctx context.Context, s settings, l net.Listener, socket string, log i
 	group.Go(func() error {
 		defer stopProbing()
 		return emulated.Relay(ctx, emulated.Options{
-			Dir: s.Status.SnapshotRoot, Listeners: map[string]net.Listener{apiListener: l}, Host: outside.Local(nil),
-			Settings: encoded, Log: log, Progress: notify, Ready: func() { close(up) },
+			Dir: p.store, Listeners: p.listeners, Host: p.host,
+			Settings: encoded, Log: p.log, Progress: notify, Ready: func() { close(up) },
 		})
 	})
 	var probeErr error
@@ -49,7 +43,7 @@ func relay(ctx context.Context, s settings, l net.Listener, socket string, log i
 		if probeErr = c.Health(probing); probeErr != nil {
 			return nil
 		}
-		return publish()
+		return p.ready()
 	})
 	if err := group.Wait(); err != nil || errors.Is(probeErr, context.Canceled) {
 		return err
@@ -63,7 +57,7 @@ func serveInside(ctx context.Context, in emulated.Inside) error {
 		return err
 	}
 	return s.run(ctx, place{
-		dir: in.Dir, store: filepath.Join(in.Dir, storeName), host: in.Host, listener: in.Listeners[apiListener], log: in.Log,
+		dir: in.Dir, store: filepath.Join(in.Dir, storeName), host: in.Host, listeners: in.Listeners, log: in.Log,
 		ready: func() error { return nil }, mortal: true,
 	})
 }

@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+
+	"github.com/ramify-vmm/ramify/vmm/internal/web"
 )
 
 // maxLog is the size at which the log becomes daemon.log.old.
@@ -59,9 +61,10 @@ func (l *logFile) Close() error {
 	return l.file.Close()
 }
 
-func newLogger(w io.Writer, asJSON bool) *slog.Logger {
+func newLogger(w io.Writer, asJSON bool, level slog.Level) *slog.Logger {
+	options := &slog.HandlerOptions{Level: level}
 	if asJSON {
-		return slog.New(slog.NewJSONHandler(w, nil))
+		return slog.New(web.WithRequestIDs(slog.NewJSONHandler(w, options)))
 	}
-	return slog.New(slog.NewTextHandler(w, nil))
+	return slog.New(web.WithRequestIDs(slog.NewTextHandler(w, options)))
 }

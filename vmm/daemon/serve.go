@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
@@ -14,9 +15,11 @@ import (
 	"github.com/ramify-vmm/ramify/guest"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/doctor"
+	"github.com/ramify-vmm/ramify/vmm/internal/metrics"
 	"github.com/ramify-vmm/ramify/vmm/internal/outside"
 	"github.com/ramify-vmm/ramify/vmm/internal/sandbox"
 	"github.com/ramify-vmm/ramify/vmm/internal/server"
+	"github.com/ramify-vmm/ramify/vmm/internal/web"
 )
 
 const workerProgram = "ramify-worker"
@@ -36,6 +39,10 @@ func serve(ctx context.Context, cfg Config, ready func()) (err error) {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	tcp, err := readAccess(cfg)
+	if err != nil {
+		return err
+	}
 	// Once before anything is made, so that a refusal changes nothing, and once
 	// more when no other daemon can change the home.
 	if _, err := settle(ctx, cfg); err != nil {
@@ -59,14 +66,31 @@ func serve(ctx context.Context, cfg Config, ready func()) (err error) {
 		return err
 	}
 	defer logs.Close()
-	log := newLogger(logs, cfg.LogJSON)
+	log := newLogger(logs, cfg.LogJSON, slog.LevelInfo) // at any level, the log says when a daemon ran
 	defer func() { log.Info("the daemon has ended", "error", err) }()
 	l, err := home.listen(ctx)
 	if err != nil {
 		return err
 	}
 	defer l.Close()
-	publish := func() error {
+	here := place{
+		dir: cfg.Home, store: s.Status.SnapshotRoot, host: outside.Local(cfg.AllowPaths),
+		listeners: map[string]net.Listener{unixListener: l}, log: logs,
+	}
+	facts := []any{"pid", os.Getpid(), "host", s.Status.Host, "socket", filepath.Join(cfg.Home, socketName)}
+	if tcp.address != "" {
+		l, url, err := tcp.listen(ctx)
+		if err != nil {
+			return err
+		}
+		defer l.Close()
+		here.listeners[tcpListener], s.Guards = l, map[string]web.Guard{tcpListener: tcp.guard}
+		s.Status.Listen, facts = url, append(facts, "listen", url)
+		if tcp.tls == nil && !onLoopback(l.Addr().String()) {
+			log.Warn("without --tls-cert, the token crosses the network in the clear", "listen", url)
+		}
+	}
+	here.ready = func() error {
 		if err := errors.Join(writeNote(cfg.Home, s.Note), ctx.Err()); err != nil {
 			return err
 		}
@@ -75,27 +99,25 @@ func serve(ctx context.Context, cfg Config, ready func()) (err error) {
 		}
 		// From a signal on, commands wait for the next daemon instead of reaching this one.
 		context.AfterFunc(ctx, func() { _ = home.retract() }) // release reports its error
-		log.Info("the daemon is ready", "pid", os.Getpid(), "host", s.Status.Host, "socket", filepath.Join(cfg.Home, socketName))
+		log.Info("the daemon is ready", facts...)
 		ready()
 		return nil
 	}
 
 	if s.Status.Host == doctor.Emulated {
-		return relay(ctx, s, l, home.path(draftSocket), logs, cfg.Notify, publish)
+		return relay(ctx, s, here, home.path(draftSocket), cfg.Notify)
 	}
-	return s.run(ctx, place{
-		dir: cfg.Home, store: s.Status.SnapshotRoot, host: outside.Local(nil), listener: l, log: logs, ready: publish,
-	})
+	return s.run(ctx, here)
 }
 
 // settings is a Config with every choice made. It travels into the emulated host.
 type settings struct {
-	Note           note
-	Status         api.Status
-	NoLinux        string
-	BootTimeout    time.Duration
-	UnstoredBudget int64
-	LogJSON        bool
+	Config
+	Note    note
+	Status  api.Status
+	NoLinux string
+	// Guards has no entry for the socket, which only its owner can open.
+	Guards map[string]web.Guard
 }
 
 // settle holds a Config against the home and the machine. It changes nothing.
@@ -128,8 +150,9 @@ func settle(ctx context.Context, cfg Config) (s settings, err error) {
 		return s, err
 	}
 	n.Host = kind
+	cfg.BootTimeout = cmp.Or(cfg.BootTimeout, defaultBootTimeout[kind])
 	s = settings{
-		Note: n, BootTimeout: cmp.Or(cfg.BootTimeout, defaultBootTimeout[kind]), UnstoredBudget: cfg.UnstoredBudget, LogJSON: cfg.LogJSON,
+		Config: cfg, Note: n,
 		Status: api.Status{Version: Version(), PID: os.Getpid(), Home: cfg.Home, SnapshotRoot: n.storeDir(cfg.Home), Host: kind, HostReason: why},
 	}
 	if kind == doctor.KVM {
@@ -145,7 +168,7 @@ func settle(ctx context.Context, cfg Config) (s settings, err error) {
 type place struct {
 	dir, store string
 	host       outside.Host
-	listener   net.Listener
+	listeners  map[string]net.Listener
 	log        io.Writer
 	ready      func() error
 	// mortal says that VMs cannot outlive the daemon here.
@@ -157,10 +180,12 @@ func (s settings) run(ctx context.Context, p place) (err error) {
 	if err != nil {
 		return err
 	}
-	log := newLogger(p.log, s.LogJSON)
+	log, counts := newLogger(p.log, s.LogJSON, s.LogLevel), metrics.New(s.Status.Version)
 	m, err := sandbox.Open(ctx, sandbox.Config{
 		Dir: p.dir, StoreDir: p.store, StoreLabel: s.Status.SnapshotRoot, WorkerProgram: program, Host: p.host,
-		NoLinux: s.NoLinux, AnswerTimeout: s.BootTimeout, UnstoredBudget: s.UnstoredBudget, Log: log,
+		NoLinux: s.NoLinux, AnswerTimeout: s.BootTimeout, UnstoredBudget: s.UnstoredBudget,
+		MaxSandboxes: s.MaxSandboxes, QueueTimeout: s.QueueTimeout, HistoryLimit: s.HistoryLimit,
+		Log: log, Observer: auditor{log: newLogger(p.log, s.LogJSON, slog.LevelInfo), next: counts},
 	})
 	if err != nil {
 		return err
@@ -170,7 +195,13 @@ func (s settings) run(ctx context.Context, p place) (err error) {
 		return err
 	}
 
-	err = server.Serve(ctx, server.Config{Manager: m, Status: s.Status, Log: log}, p.listener)
+	var listeners []web.Listener
+	for name, l := range p.listeners {
+		listeners = append(listeners, web.Listener{Listener: l, Name: name, Guard: s.Guards[name]})
+	}
+	err = server.Serve(ctx, server.Config{
+		Manager: m, Metrics: counts, Host: p.host, StoreDir: p.store, AnswerTimeout: s.BootTimeout, Status: s.Status, Log: log,
+	}, listeners...)
 	if p.mortal {
 		// Unavailable means that a client's shutdown has already done this.
 		if _, failure := m.Shutdown(context.WithoutCancel(ctx), api.ShutdownRequest{}, nil); !errors.Is(failure, sandbox.ErrUnavailable) {

@@ -35,7 +35,7 @@ func openWithin(allowed []string, path string) (*os.File, error) {
 		}
 	}
 	if len(allowed) == 0 {
-		return nil, fmt.Errorf("open %s: %w: the daemon was started with no folder that it may read", path, fs.ErrPermission)
+		return nil, fmt.Errorf("open %s: %w: the daemon was started with no folder that it may read; `ramify serve --allow-path DIR` gives it one", path, fs.ErrPermission)
 	}
 	return nil, fmt.Errorf("open %s: %w: the daemon reads only in %s", path, fs.ErrPermission, strings.Join(allowed, ", "))
 }

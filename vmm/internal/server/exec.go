@@ -1,16 +1,19 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"io"
+	"fmt"
 	"math"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/internal/sandbox"
+	"github.com/ramify-vmm/ramify/vmm/internal/web"
 )
 
 const (
@@ -18,57 +21,85 @@ const (
 	maxTimeoutSecs     = 365 * 24 * 60 * 60
 )
 
-// streams are a command's ends on the host. stdin may be nil.
-type streams struct {
-	stdin          io.Reader
-	stdout, stderr io.Writer
+func timeoutOf(secs float64) (time.Duration, error) {
+	if secs < 0 || secs > maxTimeoutSecs {
+		return 0, web.Invalid("timeout_secs must be from 0 to %d", maxTimeoutSecs)
+	}
+	return time.Duration(math.Ceil(secs * float64(time.Second))), nil
 }
 
-// exec runs a command, however its streams travel.
-func (s *server) exec(ctx context.Context, id string, req api.ExecRequest, ends streams) (_ api.Exit, err error) {
+// complete checks a command and gives it its timeout.
+func complete(cmd *wire.Command, timeoutSecs float64) (err error) {
+	if len(cmd.Args) == 0 {
+		return web.Invalid("args must hold a command")
+	}
+	cmd.Timeout, err = timeoutOf(timeoutSecs)
+	return err
+}
+
+// exec runs a request. cmd holds its ends on the host, however they travel.
+func (s *server) exec(ctx context.Context, id string, req api.ExecRequest, cmd wire.Command) (_ api.Exit, err error) {
 	if req.Remove {
 		defer func() {
-			if failure := s.Manager.Remove(id); err == nil && !errors.Is(failure, sandbox.ErrNotFound) {
+			if failure := s.Manager.DeleteSandbox(context.WithoutCancel(ctx), id); err == nil && !errors.Is(failure, sandbox.ErrNotFound) {
 				err = failure
 			}
 		}()
 	}
-	switch {
-	case len(req.Args) == 0:
-		return api.Exit{}, refuse(http.StatusBadRequest, "args must hold a command")
-	case req.TimeoutSecs < 0 || req.TimeoutSecs > maxTimeoutSecs:
-		return api.Exit{}, refuse(http.StatusBadRequest, "timeout_secs must be from 0 to %d", maxTimeoutSecs)
+	cmd.Args, cmd.Env, cmd.Dir = req.Args, req.Env, req.Dir
+	if err := complete(&cmd, req.TimeoutSecs); err != nil {
+		return api.Exit{}, err
 	}
-	return s.Manager.Exec(ctx, id, wire.Command{
-		Args: req.Args, Env: req.Env, Dir: req.Dir,
-		Timeout: time.Duration(math.Ceil(req.TimeoutSecs * float64(time.Second))),
-		Stdin:   ends.stdin, Stdout: ends.stdout, Stderr: ends.stderr,
-	})
+	return s.errands.Exec(ctx, id, cmd)
 }
 
-func (s *server) execCollected(w *reply, r *http.Request) error {
+func (s *server) execCollected(w *web.Reply, r *http.Request, req api.ExecRequest) error {
 	vm, err := s.Manager.Sandbox(r.PathValue("id"))
 	if err != nil {
 		return err
 	}
-	req, err := decode[api.ExecRequest](r.Body)
-	if err != nil {
-		return err
+	if req.Stdin || req.Terminal != nil {
+		return web.Invalid("stdin and terminal need a WebSocket, which a GET of this route opens")
 	}
-	if req.TimeoutSecs == 0 {
-		req.TimeoutSecs = defaultTimeoutSecs
+	req.TimeoutSecs = cmp.Or(req.TimeoutSecs, defaultTimeoutSecs)
+	output := w.NewOutput()
+	stdout, stderr := output.Writers()
+	exit, err := s.exec(r.Context(), vm.ID, req, wire.Command{Stdout: stdout, Stderr: stderr})
+	if err == nil {
+		w.FinishOutput(http.StatusOK, output, exit)
 	}
-	var stdout, stderr api.Collector
-	exit, err := s.exec(r.Context(), vm.ID, req, streams{stdout: &stdout, stderr: &stderr})
-	return w.ok(api.Collected(&stdout, &stderr, exit), err)
+	return err
 }
 
-func (s *server) execStreamed(w *reply, r *http.Request) error {
+func (s *server) execStreamed(w *web.Reply, r *http.Request) error {
 	vm, err := s.Manager.Sandbox(r.PathValue("id"))
 	if err != nil {
 		return err
 	}
-	return serveSession(w.ResponseWriter, r, func(ctx context.Context, req api.ExecRequest, ends streams) (api.Exit, error) {
+	return serveSession(w, r, func(ctx context.Context, req api.ExecRequest, ends wire.Command) (api.Exit, error) {
 		return s.exec(ctx, vm.ID, req, ends)
 	})
+}
+
+func (s *server) eval(w *web.Reply, r *http.Request, req api.EvalRequest) error {
+	timeout, err := timeoutOf(cmp.Or(req.TimeoutSecs, defaultTimeoutSecs))
+	if err != nil {
+		return err
+	}
+	if strings.TrimSpace(req.Code) == "" {
+		return web.Invalid("code must hold a Python expression")
+	}
+	var e wire.Evaluation
+	err = s.Manager.WithAgent(r.Context(), r.PathValue("id"), func(ctx context.Context, agent wire.Client) (err error) {
+		limited, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		if e, err = agent.Eval(limited, req.Code); err != nil && limited.Err() != nil && ctx.Err() == nil {
+			e, err = wire.Evaluation{Code: wire.CodeTimedOut, Error: fmt.Sprintf("the code was interrupted after %s", timeout)}, nil
+		}
+		return err
+	})
+	if e.Code != 0 {
+		return w.OK(api.Evaluation{Error: &e.Error, ExitCode: e.Code}, err)
+	}
+	return w.OK(api.Evaluation{Result: &e.Value}, err)
 }

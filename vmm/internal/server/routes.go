@@ -1,90 +1,65 @@
 package server
 
-import (
-	"maps"
-	"net/http"
-	"slices"
-	"strings"
-	"time"
+import "github.com/ramify-vmm/ramify/vmm/internal/web"
 
-	"github.com/ramify-vmm/ramify/vmm/api"
-)
+// routes is ramify's own part of the route table. openapi.yaml describes each row.
+func (s *server) routes() []web.Route {
+	on := web.On
+	return []web.Route{
+		on("GET /healthz", s.health, web.Public, web.Vital),
+		on("GET /version", s.version),
+		on("GET /metrics", s.metrics, web.Vital),
+		on("GET /v1/openapi.json", s.openAPI),
+		on("GET /v1/status", s.status, web.Vital),
+		on("GET /v1/history", s.history),
+		on("POST /v1/shutdown", web.JSON(s.shutdown), web.Vital),
 
-// methods maps a path's methods to their handlers.
-type methods map[string]handler
+		on("GET /v1/sandboxes", s.listSandboxes),
+		on("POST /v1/sandboxes", s.create),
+		on("GET /v1/sandboxes/{id}", s.getSandbox, web.Vital),
+		on("DELETE /v1/sandboxes/{id}", s.removeSandbox, web.Vital),
+		on("GET /v1/sandboxes/{id}/logs", s.logs, web.Stream),
+		on("POST /v1/sandboxes/{id}/branch", web.JSON(s.branch)),
+		on("POST /v1/sandboxes/{id}/suspend", web.JSON(s.suspend)),
+		on("POST /v1/sandboxes/{id}/rollback", web.JSON(s.rollback)),
 
-func (s *server) table() map[string]methods {
-	const get, post, put, del = http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete
-	return map[string]methods{
-		"/healthz":     {get: s.health},
-		"/version":     {get: s.version},
-		"/v1/status":   {get: s.status},
-		"/v1/shutdown": {post: s.shutdown},
+		on("POST /v1/sandboxes/{id}/ping", web.Drained(s.ping)),
+		on("POST /v1/sandboxes/{id}/exec", web.JSON(s.execCollected)),
+		on("GET /v1/sandboxes/{id}/exec", s.execStreamed, web.Socket, web.Acts),
+		on("POST /v1/sandboxes/{id}/eval", web.JSON(s.eval)),
+		on("POST /v1/sandboxes/{id}/jobs", web.JSON(s.startJob)),
+		on("GET /v1/sandboxes/{id}/jobs", s.listJobs),
+		on("GET /v1/sandboxes/{id}/jobs/{job}", s.getJob),
+		on("DELETE /v1/sandboxes/{id}/jobs/{job}", s.killJob),
+		on("GET /v1/sandboxes/{id}/jobs/{job}/output", s.jobOutput, web.Stream),
+		on("GET /v1/sandboxes/{id}/file", s.readFile, web.Stream),
+		on("PUT /v1/sandboxes/{id}/file", s.writeFile, web.Stream),
+		on("GET /v1/sandboxes/{id}/archive", s.readArchive, web.Stream),
+		on("PUT /v1/sandboxes/{id}/archive", s.writeArchive, web.Stream),
+		on("GET /v1/sandboxes/{id}/dir", s.listDir),
 
-		"/v1/sandboxes":               {get: s.listSandboxes, post: s.create},
-		"/v1/sandboxes/{id}":          {get: s.getSandbox, del: s.removeSandbox},
-		"/v1/sandboxes/{id}/ping":     {post: s.ping},
-		"/v1/sandboxes/{id}/exec":     {post: s.execCollected, get: s.execStreamed},
-		"/v1/sandboxes/{id}/logs":     {get: s.logs},
-		"/v1/sandboxes/{id}/branch":   {post: s.branch},
-		"/v1/sandboxes/{id}/suspend":  {post: s.suspend},
-		"/v1/sandboxes/{id}/rollback": {post: s.rollback},
+		on("GET /v1/snapshots", s.listSnapshots),
+		on("POST /v1/snapshots", web.JSON(s.makeSnapshot)),
+		on("DELETE /v1/snapshots/{tag}", s.removeSnapshot),
+		on("GET /v1/snapshots/{tag}/info", s.getSnapshot),
+		on("POST /v1/snapshots/{tag}/compact", web.JSON(s.compact)),
+		on("GET /v1/snapshots/{tag}/diff/{other}", s.diff),
+		on("POST /v1/verify", web.JSON(s.verify)),
 
-		"/v1/snapshots":                    {get: s.listSnapshots},
-		"/v1/snapshots/{tag}":              {del: s.removeSnapshot},
-		"/v1/snapshots/{tag}/info":         {get: s.getSnapshot},
-		"/v1/snapshots/{tag}/compact":      {post: s.compact},
-		"/v1/snapshots/{tag}/diff/{other}": {get: s.diff},
-		"/v1/verify":                       {post: s.verify},
+		on("GET /v1/images", s.listImages),
+		on("PUT /v1/images/{name}", s.importImage, web.Stream),
+		on("DELETE /v1/images/{name}", s.removeImage),
 
-		"/v1/images":        {get: s.listImages},
-		"/v1/images/{name}": {put: s.importImage, del: s.removeImage},
+		on("GET /v1/pools", s.listPools),
+		on("POST /v1/pools", web.JSON(s.createPool)),
+		on("GET /v1/pools/{name}", s.getPool),
+		on("DELETE /v1/pools/{name}", s.removePool),
+
+		on("GET /v1/workspaces", s.listWorkspaces),
+		on("POST /v1/workspaces", web.JSON(s.createWorkspace)),
+		on("GET /v1/workspaces/{name}", s.getWorkspace),
+		on("DELETE /v1/workspaces/{name}", s.removeWorkspace),
+		on("POST /v1/workspaces/{name}/suspend", web.Drained(s.suspendWorkspace)),
+		on("POST /v1/workspaces/{name}/resume", web.Drained(s.resumeWorkspace)),
 	}
-}
-
-func (s *server) routes() http.Handler {
-	mux := http.NewServeMux()
-	for path, byMethod := range s.table() {
-		h := s.serve(byMethod.dispatch)
-		mux.Handle(path, h)
-		mux.Handle(path+"/{$}", h)
-	}
-	mux.Handle("/", s.serve(func(_ *reply, r *http.Request) error {
-		return refuse(http.StatusNotFound, "no route %q", r.URL.Path)
-	}))
-	return mux
-}
-
-func (m methods) dispatch(w *reply, r *http.Request) error {
-	if h, ok := m[r.Method]; ok {
-		return h(w, r)
-	}
-	allowed := strings.Join(slices.Sorted(maps.Keys(m)), ", ")
-	w.Header().Set("Allow", allowed)
-	return refuse(http.StatusMethodNotAllowed, "this route takes only %s", allowed)
-}
-
-func (s *server) health(w *reply, _ *http.Request) error { return w.ok(api.Health{OK: true}, nil) }
-
-func (s *server) version(w *reply, _ *http.Request) error {
-	return w.ok(api.Build{Version: s.Status.Version, API: api.Version}, nil)
-}
-
-func (s *server) status(w *reply, _ *http.Request) (err error) {
-	status := s.Status
-	status.Running, status.UptimeSecs = true, int64(time.Since(s.started).Seconds())
-	status.Usage, err = s.Manager.Usage()
-	return w.ok(status, err)
-}
-
-func (s *server) shutdown(w *reply, r *http.Request) error {
-	req, err := decode[api.ShutdownRequest](r.Body)
-	if err != nil {
-		return err
-	}
-	if err := w.ok(s.Manager.Shutdown(r.Context(), req, w.progress)); err != nil {
-		return err
-	}
-	s.end()
-	return nil
 }

@@ -1,88 +1,102 @@
 package server
 
 import (
-	"cmp"
+	"io"
+	"mime/multipart"
 	"net/http"
-	"strconv"
+	"strings"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/internal/web"
 )
 
-func (s *server) listSandboxes(w *reply, _ *http.Request) error {
-	return w.ok(s.Manager.Sandboxes(), nil)
+func (s *server) listSandboxes(w *web.Reply, r *http.Request) error {
+	labels := map[string]string{}
+	for _, pair := range r.URL.Query()["label"] {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return web.Invalid("label must be KEY=VALUE, not %q", pair)
+		}
+		if earlier, twice := labels[key]; twice && earlier != value {
+			return web.Invalid("label %q is given two values, and no sandbox can have both", key)
+		}
+		labels[key] = value
+	}
+	return w.OK(list(s.Manager.Select(labels)), nil)
 }
 
-func (s *server) getSandbox(w *reply, r *http.Request) error {
-	return w.ok(s.Manager.Sandbox(r.PathValue("id")))
+func (s *server) getSandbox(w *web.Reply, r *http.Request) error {
+	return w.OK(s.Manager.Sandbox(r.PathValue("id")))
 }
 
-func (s *server) removeSandbox(w *reply, r *http.Request) error {
-	return w.noContent(s.Manager.Remove(r.PathValue("id")))
+func (s *server) removeSandbox(w *web.Reply, r *http.Request) error {
+	return w.NoContent(s.Manager.DeleteSandbox(r.Context(), r.PathValue("id")))
 }
 
-func (s *server) ping(w *reply, r *http.Request) error {
-	return w.ok(api.Pong{Pong: true}, s.Manager.Ping(r.Context(), r.PathValue("id")))
+func (s *server) ping(w *web.Reply, r *http.Request) error {
+	return w.OK(s.Manager.Pong(r.Context(), r.PathValue("id")))
 }
 
-func (s *server) create(w *reply, r *http.Request) error {
+func (s *server) create(w *web.Reply, r *http.Request) error {
 	req, kernel, err := decodeCreate(w, r)
 	if err != nil {
 		return err
 	}
-	return w.created(s.Manager.Create(r.Context(), req, kernel, w.progress))
+	return w.Created(s.Manager.Create(r.Context(), req, kernel, w.Progress))
 }
 
-func (s *server) branch(w *reply, r *http.Request) error {
-	req, err := decode[api.BranchRequest](r.Body)
+// decodeCreate reads a request to create, and the kernel if one comes with it.
+func decodeCreate(w *web.Reply, r *http.Request) (req api.CreateRequest, kernel io.ReadCloser, err error) {
+	form, err := r.MultipartReader()
+	if err != nil {
+		req, err = web.Decode[api.CreateRequest](w, r)
+		return req, nil, err
+	}
+	next := func(name string) (*multipart.Part, error) {
+		part, err := form.NextRawPart()
+		if err != nil || part.FormName() != name {
+			return nil, web.Invalid("a multipart request needs the parts %q and %q, in that order", api.RequestPart, api.KernelPart)
+		}
+		return part, nil
+	}
+	part, err := next(api.RequestPart)
+	if err != nil {
+		return req, nil, err
+	}
+	if req, err = web.DecodeFrom[api.CreateRequest](w, part, api.MaxRequestBytes); err != nil {
+		return req, nil, err
+	}
+	if part, err = next(api.KernelPart); err != nil {
+		return req, nil, err
+	}
+	return req, w.Upload(r, part), nil
+}
+
+func (s *server) branch(w *web.Reply, r *http.Request, req api.BranchRequest) error {
+	done := s.Metrics.Branching()
+	b, err := s.Manager.Branch(r.Context(), r.PathValue("id"), req, w.Progress)
+	done()
+	if err == nil && b.Status == api.SnapshotWriting {
+		w.Finish(http.StatusAccepted, b)
+		return nil
+	}
+	return w.Created(b, err)
+}
+
+func (s *server) suspend(w *web.Reply, r *http.Request, req api.SuspendRequest) error {
+	return w.Created(s.Manager.Suspend(r.Context(), r.PathValue("id"), req))
+}
+
+func (s *server) rollback(w *web.Reply, r *http.Request, req api.RollbackRequest) error {
+	return w.OK(s.Manager.Rollback(r.Context(), r.PathValue("id"), req))
+}
+
+func (s *server) logs(w *web.Reply, r *http.Request) error {
+	follow, err := web.QueryBool(r, "follow", false)
 	if err != nil {
 		return err
 	}
-	return w.created(s.Manager.Branch(r.Context(), r.PathValue("id"), req, w.progress))
-}
-
-func (s *server) suspend(w *reply, r *http.Request) error {
-	req, err := decode[api.SuspendRequest](r.Body)
-	if err != nil {
-		return err
-	}
-	return w.created(s.Manager.Suspend(r.Context(), r.PathValue("id"), req))
-}
-
-func (s *server) rollback(w *reply, r *http.Request) error {
-	req, err := decode[api.RollbackRequest](r.Body)
-	if err != nil {
-		return err
-	}
-	return w.ok(s.Manager.Rollback(r.Context(), r.PathValue("id"), req))
-}
-
-func (s *server) logs(w *reply, r *http.Request) error {
-	follow, err := strconv.ParseBool(cmp.Or(r.URL.Query().Get("follow"), "false"))
-	if err != nil {
-		return refuse(http.StatusBadRequest, "follow must be true or false")
-	}
-	// What a guest printed must never be taken for a web page.
-	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	out := &flusher{reply: w}
-	err = s.Manager.Console(r.Context(), r.PathValue("id"), out, follow)
-	if err != nil && out.started {
-		panic(http.ErrAbortHandler) // the only way to tell the caller that the body is cut short
-	}
-	return err
-}
-
-// A flusher sends each write at once.
-type flusher struct {
-	reply   *reply
-	started bool
-}
-
-func (f *flusher) Write(p []byte) (int, error) {
-	f.started = true
-	n, err := f.reply.Write(p)
-	if err != nil {
-		return n, err
-	}
-	return n, f.reply.control().Flush()
+	return w.Stream("text/plain; charset=utf-8", func(out io.Writer) error {
+		return s.Manager.Console(r.Context(), r.PathValue("id"), out, follow)
+	})
 }

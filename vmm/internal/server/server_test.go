@@ -17,8 +17,10 @@ import (
 
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
+	"github.com/ramify-vmm/ramify/vmm/internal/metrics"
 	"github.com/ramify-vmm/ramify/vmm/internal/outside"
 	"github.com/ramify-vmm/ramify/vmm/internal/sandbox"
+	"github.com/ramify-vmm/ramify/vmm/internal/web"
 )
 
 // bareHost has no assets, and takes any bytes for an image.
@@ -48,7 +50,7 @@ func start(t *testing.T) (*client.Client, <-chan struct{}) {
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		if err := errors.Join(Serve(t.Context(), Config{Manager: m, Log: log}, l), m.Close()); err != nil {
+		if err := errors.Join(Serve(t.Context(), Config{Manager: m, Metrics: metrics.New("test"), Log: log}, web.Listener{Listener: l}), m.Close()); err != nil {
 			t.Error(err)
 		}
 	}()
@@ -80,12 +82,18 @@ func ask(t *testing.T, request, body string) (status int, answer string) {
 func TestAnswersAreCompactAndNeverNull(t *testing.T) {
 	start(t)
 	for request, want := range map[string]string{
-		"GET /healthz":       `{"ok":true}`,
-		"GET /v1/sandboxes":  `[]`,
-		"GET /v1/sandboxes/": `[]`,
-		"GET /v1/snapshots":  `[]`,
-		"GET /v1/images":     `[]`,
-		"POST /v1/verify":    `{"ok":true,"damage":[]}`,
+		"GET /healthz":           `{"ok":true}`,
+		"GET /v1/sandboxes":      `[]`,
+		"GET /v1/sandboxes/":     `[]`,
+		"GET /v1/snapshots":      `[]`,
+		"GET /v1/images":         `[]`,
+		"GET /v1/pools":          `[]`,
+		"GET /v1/history":        `[]`,
+		"GET /sandboxes":         `{"sandboxes":[]}`,
+		"GET /sandboxes/history": `{"history":[]}`,
+		"GET /pools":             `{"pools":[]}`,
+		"GET /images":            `{"images":[]}`,
+		"POST /v1/verify":        `{"ok":true,"damage":[]}`,
 	} {
 		if status, got := ask(t, request, ""); status != http.StatusOK || got != want {
 			t.Errorf("%s: got %d %s, want %s", request, status, got, want)
@@ -107,7 +115,7 @@ func TestBadRequestsAreRefusedWithTheReason(t *testing.T) {
 		{create, `[]`, 400, "must be an object"},
 		{create, `{"cpus":"two"}`, 400, "cpus must be a whole number"},
 		{create, strings.Repeat(" ", api.MaxRequestBytes+1), 413, "larger than"},
-		{create, byteOrderMark + `{"cpus":0,"unknown":1}`, 400, "cpus is 0"},
+		{create, "\uFEFF" + `{"cpus":0,"unknown":1}`, 400, "cpus is 0"},
 		{create, `{"memory_bytes":0}`, 400, "64 MiB to 64 GiB"},
 		{create, `{"memory_bytes":9223372036854775807}`, 400, "64 MiB to 64 GiB"},
 		{create, `{"disk_bytes":-1}`, 400, "disk"},
@@ -119,7 +127,7 @@ func TestBadRequestsAreRefusedWithTheReason(t *testing.T) {
 		{create, `{"snapshot_tag":"t","n":0}`, 400, "1 to 1000"},
 		{create, `{"snapshot_tag":"t","n":1001}`, 400, "1 to 1000"},
 		{create, `{"snapshot_tag":"t","cpus":2}`, 400, "fixes"},
-		{create, `{"snapshot_tag":"t","memory_limit_mib":64}`, 400, "cannot be enforced"},
+		{create, `{"workload":"idle","memory_limit_mib":64}`, 400, "cannot be enforced"},
 		{create, `{"snapshot_tag":"t"}`, 404, "no snapshot"},
 		{create, `{"snapshot_tag":".template-1"}`, 400, "not allowed"},
 		{"POST /v1/sandboxes/x/branch", `{"mode":"fast"}`, 400, "live, diff or full"},
@@ -130,6 +138,10 @@ func TestBadRequestsAreRefusedWithTheReason(t *testing.T) {
 		{"GET /v1/sandboxes/x/logs?follow=maybe", "", 400, "follow"},
 		{"DELETE /v1/snapshots/..%2Fx", "", 400, "not allowed"},
 		{"DELETE /v1/snapshots/t", "", 404, "no snapshot"},
+		{"GET /v1/sandboxes?label=x", "", 400, "KEY=VALUE"},
+		{"GET /v1/history?limit=-1", "", 400, "limit"},
+		{"GET /v1/history?kind=pool", "", 400, "kind"},
+		{"POST /v1/snapshots", `{"tag":"t"}`, 400, "kernel"},
 		{"PUT /v1/images/busybox", "x", 409, "built-in"},
 	} {
 		status, answer := ask(t, c.request, c.body)
@@ -171,7 +183,7 @@ func TestAnImageNameIsJudgedBeforeTheUpload(t *testing.T) {
 		t.Fatalf("got %+v, %v", image, err)
 	}
 	var second endless
-	if _, err := c.ImportImage(t.Context(), "mine", &second); statusOf(err) != http.StatusConflict {
+	if _, err := c.ImportImage(t.Context(), "mine", &second); web.StatusOf(err) != http.StatusConflict {
 		t.Errorf("a second import gave %v", err)
 	}
 	if read := second.read.Load(); read > api.MaxChunk {

@@ -1,98 +1,102 @@
 package server
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
 	"net/http"
 	"slices"
-	"strings"
-	"time"
+	"syscall"
 
 	"github.com/coder/websocket"
 
+	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/internal/web"
 )
 
-// A runner runs the command of a session.
-type runner func(context.Context, api.ExecRequest, streams) (api.Exit, error)
+// A runner runs the command of a session. ends holds its streams, its terminal and its signals.
+type runner func(ctx context.Context, req api.ExecRequest, ends wire.Command) (api.Exit, error)
 
 // A session carries one command over a WebSocket, as api.ExecRequest describes.
 type session struct {
-	conn *websocket.Conn
-	// link outlasts the command's context, so that the caller can be told why
-	// that ended. Its own end closes the connection.
-	link  context.Context
-	input chan []byte
+	socket  *web.WebSocket
+	input   chan []byte
+	signals chan syscall.Signal
+	resizes chan wire.WindowSize
 }
 
 // serveSession returns an error only if the request is not for a WebSocket.
-func serveSession(w http.ResponseWriter, r *http.Request, run runner) error {
-	if !strings.EqualFold(r.Header.Get("Upgrade"), "websocket") {
-		return refuse(http.StatusBadRequest, "a GET of this route needs a WebSocket; a POST collects the output instead")
-	}
-	conn, err := websocket.Accept(w, r, nil)
+func serveSession(w *web.Reply, r *http.Request, run runner) error {
+	socket, err := w.Upgrade(r)
 	if err != nil {
-		return nil // Accept has answered
+		return err
 	}
-	defer func() { _ = conn.CloseNow() }()
-	link, cut := context.WithCancel(context.WithoutCancel(r.Context()))
-	defer cut()
-	defer context.AfterFunc(r.Context(), func() { time.AfterFunc(farewell, cut) })()
-
-	s := &session{conn: conn, link: link, input: make(chan []byte, api.StdinWindow)}
+	s := &session{
+		socket: socket, input: make(chan []byte, api.StdinWindow),
+		signals: make(chan syscall.Signal, api.MaxSignal), resizes: make(chan wire.WindowSize, 1),
+	}
 	req, err := s.readRequest()
-	ctx, cancel := context.WithCancel(r.Context())
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(r.Context())
+	defer cancel(nil)
 	gone := make(chan struct{})
 	go func() {
 		defer close(gone)
-		defer cancel()
-		s.readInput(ctx)
+		defer cancel(nil)
+		s.listen(ctx, cancel)
 	}()
 
 	var end api.ExecEnd
 	if err == nil {
-		ends := streams{stdout: output{s, api.Stdout}, stderr: output{s, api.Stderr}}
-		if req.Stdin {
-			ends.stdin = &input{session: s, done: ctx.Done()}
-		}
-		end.Exit, err = run(ctx, req, ends)
+		end.Exit, err = run(ctx, req, s.ends(ctx, req))
+		err = web.Blame(ctx, err)
 	}
-	cancel()
+	cancel(nil)
 	if err != nil {
-		end.Error, end.Status = err.Error(), statusOf(err)
+		end.Error, end.Status = err.Error(), web.StatusOf(err)
 	}
-	_ = conn.Write(link, websocket.MessageText, encode(end)) // the caller may have gone
+	_ = socket.Write(socket.Link, websocket.MessageText, web.Encode(end)) // the caller may have gone
 
 	// Closing first, with input still arriving, could reset the connection and
 	// lose the output that the caller has yet to read.
-	defer time.AfterFunc(requestTimeout, cut).Stop()
-	<-gone
+	socket.Await(gone)
 	return nil
 }
 
 func (s *session) readRequest() (api.ExecRequest, error) {
-	ctx, cancel := context.WithTimeout(s.link, requestTimeout)
-	defer cancel()
-	s.conn.SetReadLimit(api.MaxRequestBytes)
-	defer s.conn.SetReadLimit(1 + api.MaxChunk)
-	_, message, err := s.conn.Read(ctx)
+	s.socket.SetReadLimit(api.MaxRequestBytes)
+	defer s.socket.SetReadLimit(1 + api.MaxChunk)
+	message, err := s.socket.First()
 	if err != nil {
 		return api.ExecRequest{}, err
 	}
-	return decode[api.ExecRequest](bytes.NewReader(message))
+	return web.Parse[api.ExecRequest](message)
 }
 
-// readInput queues input while the command runs, and returns when the caller has gone.
-func (s *session) readInput(command context.Context) {
+func (s *session) ends(ctx context.Context, req api.ExecRequest) wire.Command {
+	ends := wire.Command{Stdout: output{s, api.Stdout}, Stderr: output{s, api.Stderr}, Signals: s.signals}
+	if req.Stdin {
+		ends.Stdin = &input{session: s, done: ctx.Done()}
+	}
+	if req.Terminal != nil {
+		ends.Terminal = &wire.Terminal{Size: wire.WindowSize(*req.Terminal), Resizes: s.resizes}
+	}
+	return ends
+}
+
+// listen passes on what the caller sends, and returns when the caller has gone.
+// A control message that makes no sense ends the command, with the reason.
+func (s *session) listen(command context.Context, refuse context.CancelCauseFunc) {
 	for {
-		kind, message, err := s.conn.Read(s.link)
-		if err != nil {
+		kind, message, err := s.socket.Read(s.socket.Link)
+		switch {
+		case err != nil:
 			return
-		}
-		if kind == websocket.MessageBinary && len(message) > 0 && message[0] == api.Stdin {
+		case kind == websocket.MessageText:
+			if err := s.control(message); err != nil {
+				refuse(err)
+			}
+		case len(message) > 0 && message[0] == api.Stdin:
 			select {
 			case s.input <- message[1:]:
 			case <-command.Done():
@@ -101,8 +105,33 @@ func (s *session) readInput(command context.Context) {
 	}
 }
 
+// control never waits, so that a guest which takes nothing cannot hide the caller's going away.
+func (s *session) control(message []byte) error {
+	c, err := web.Parse[api.ExecControl](message)
+	if err != nil {
+		return err
+	}
+	if c.Signal < 0 || c.Signal > api.MaxSignal {
+		return web.Invalid("signal must be from 1 to %d", api.MaxSignal)
+	}
+	if c.Resize != nil {
+		select {
+		case <-s.resizes: // only the latest size matters
+		default:
+		}
+		s.resizes <- wire.WindowSize(*c.Resize)
+	}
+	if c.Signal != 0 {
+		select {
+		case s.signals <- syscall.Signal(c.Signal):
+		default:
+		}
+	}
+	return nil
+}
+
 func (s *session) send(stream byte, data []byte) error {
-	return s.conn.Write(s.link, websocket.MessageBinary, append([]byte{stream}, data...))
+	return s.socket.Write(s.socket.Link, websocket.MessageBinary, append([]byte{stream}, data...))
 }
 
 // An output is one of a command's two output streams.

@@ -6,17 +6,19 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
+	"github.com/ramify-vmm/ramify/vmm/internal/web"
 )
 
 func listen(t *testing.T) (net.Listener, *client.Client) {
@@ -35,13 +37,15 @@ func listen(t *testing.T) (net.Listener, *client.Client) {
 func sessionsOf(t *testing.T, run runner) *client.Client {
 	t.Helper()
 	l, c := listen(t)
-	web := &httptest.Server{Listener: l, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := serveSession(w, r, run); err != nil {
+	route := web.On("GET /v1/sandboxes/{id}/exec", func(w *web.Reply, r *http.Request) error { return serveSession(w, r, run) })
+	cfg := web.Config{Routes: []web.Route{route}, Observe: func(string, int, time.Duration) {}, Log: slog.New(slog.DiscardHandler)}
+	ended := make(chan error)
+	go func() { ended <- web.Serve(t.Context(), cfg, web.Listener{Listener: l}) }()
+	t.Cleanup(func() {
+		if err := <-ended; err != nil {
 			t.Error(err)
 		}
-	})}}
-	web.Start()
-	t.Cleanup(web.Close)
+	})
 	return c
 }
 
@@ -55,13 +59,13 @@ func (e *endless) Read(p []byte) (int, error) {
 
 func TestStreamsArriveWhole(t *testing.T) {
 	sent := client.Command{Args: []string{"tee", "é"}, Env: []string{"K=V"}, Dir: "/src", Timeout: 1500 * time.Millisecond}
-	c := sessionsOf(t, func(_ context.Context, req api.ExecRequest, ends streams) (api.Exit, error) {
+	c := sessionsOf(t, func(_ context.Context, req api.ExecRequest, ends wire.Command) (api.Exit, error) {
 		if !slices.Equal(req.Args, sent.Args) || !slices.Equal(req.Env, sent.Env) || req.Dir != "/src" || req.TimeoutSecs != 1.5 {
 			t.Errorf("the request arrived as %+v", req)
 		}
-		all, err := io.ReadAll(io.TeeReader(ends.stdin, ends.stdout))
+		all, err := io.ReadAll(io.TeeReader(ends.Stdin, ends.Stdout))
 		if err == nil {
-			_, err = ends.stderr.Write(all) // far more than one message
+			_, err = ends.Stderr.Write(all) // far more than one message
 		}
 		return api.Exit{ExitCode: 7}, err
 	})
@@ -80,8 +84,8 @@ func TestStreamsArriveWhole(t *testing.T) {
 
 func TestOutputSurvivesInputThatIsNeverRead(t *testing.T) {
 	want := strings.Repeat("x", 1<<20)
-	c := sessionsOf(t, func(_ context.Context, _ api.ExecRequest, ends streams) (api.Exit, error) {
-		_, err := io.WriteString(ends.stdout, want)
+	c := sessionsOf(t, func(_ context.Context, _ api.ExecRequest, ends wire.Command) (api.Exit, error) {
+		_, err := io.WriteString(ends.Stdout, want)
 		return api.Exit{}, err
 	})
 	var in endless
@@ -109,9 +113,9 @@ func (f *fullWindow) Read(p []byte) (int, error) {
 
 func TestACallerThatGoesAwayEndsACommandThatReadsNothing(t *testing.T) {
 	rest := make(chan error)
-	c := sessionsOf(t, func(ctx context.Context, _ api.ExecRequest, ends streams) (api.Exit, error) {
+	c := sessionsOf(t, func(ctx context.Context, _ api.ExecRequest, ends wire.Command) (api.Exit, error) {
 		<-ctx.Done()
-		_, err := io.ReadAll(ends.stdin)
+		_, err := io.ReadAll(ends.Stdin)
 		rest <- err
 		return api.Exit{}, ctx.Err()
 	})
@@ -126,8 +130,8 @@ func TestACallerThatGoesAwayEndsACommandThatReadsNothing(t *testing.T) {
 }
 
 func TestAFailureIsNotAnExitCode(t *testing.T) {
-	c := sessionsOf(t, func(context.Context, api.ExecRequest, streams) (api.Exit, error) {
-		return api.Exit{}, refuse(http.StatusConflict, "it has ended")
+	c := sessionsOf(t, func(context.Context, api.ExecRequest, wire.Command) (api.Exit, error) {
+		return api.Exit{}, web.Refuse(http.StatusConflict, "it has ended")
 	})
 	_, err := c.Exec(t.Context(), "a", client.Command{Args: []string{"x"}})
 	if e, ok := errors.AsType[*api.Error](err); !ok || *e != (api.Error{Status: http.StatusConflict, Message: "it has ended"}) {

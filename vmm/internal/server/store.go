@@ -1,48 +1,72 @@
 package server
 
 import (
+	"cmp"
+	"errors"
 	"net/http"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/internal/sandbox"
+	"github.com/ramify-vmm/ramify/vmm/internal/web"
 )
 
-func (s *server) listSnapshots(w *reply, _ *http.Request) error { return w.ok(s.Manager.Snapshots()) }
-
-func (s *server) getSnapshot(w *reply, r *http.Request) error {
-	return w.ok(s.Manager.Snapshot(r.PathValue("tag")))
+func (s *server) listSnapshots(w *web.Reply, _ *http.Request) error {
+	return w.OK(s.Manager.Snapshots())
 }
 
-func (s *server) removeSnapshot(w *reply, r *http.Request) error {
-	return w.noContent(s.Manager.RemoveSnapshot(r.PathValue("tag")))
+func (s *server) getSnapshot(w *web.Reply, r *http.Request) error {
+	return w.OK(s.Manager.Snapshot(r.PathValue("tag")))
 }
 
-func (s *server) diff(w *reply, r *http.Request) error {
-	return w.ok(s.Manager.Diff(r.Context(), r.PathValue("tag"), r.PathValue("other")))
-}
-
-func (s *server) compact(w *reply, r *http.Request) error {
-	req, err := decode[api.CompactRequest](r.Body)
+func (s *server) makeSnapshot(w *web.Reply, r *http.Request, req api.SnapshotRequest) error {
+	kernel, err := s.errands.OpenFile(r.Context(), "kernel", req.Kernel)
 	if err != nil {
 		return err
 	}
-	return w.ok(s.Manager.Compact(r.Context(), r.PathValue("tag"), req, w.progress))
-}
-
-func (s *server) verify(w *reply, r *http.Request) error {
-	req, err := decode[api.VerifyRequest](r.Body)
+	defer kernel.Close()
+	rootfs, err := s.errands.OpenFile(r.Context(), "rootfs", req.Rootfs)
 	if err != nil {
 		return err
 	}
-	return w.ok(s.Manager.Verify(r.Context(), req, w.progress))
+	defer rootfs.Close()
+	made, err := s.Manager.MakeSnapshot(r.Context(), req, kernel, rootfs, w.Progress)
+	if errors.Is(err, sandbox.ErrConflict) {
+		return web.Invalid("%v", err) // as forkd answers on this route alone
+	}
+	return w.Created(made, err)
 }
 
-func (s *server) listImages(w *reply, _ *http.Request) error { return w.ok(s.Manager.Images()) }
-
-func (s *server) importImage(w *reply, r *http.Request) error {
-	src := newUpload(w, r, r.Body)
-	return w.created(s.Manager.ImportImage(r.Context(), r.PathValue("name"), src, w.progress))
+// removeSnapshot needs neither of forkd's flags, since no snapshot needs another's tag.
+func (s *server) removeSnapshot(w *web.Reply, r *http.Request) error {
+	cascade, badCascade := web.QueryBool(r, "cascade", false)
+	force, badForce := web.QueryBool(r, "force", false)
+	if err := cmp.Or(badCascade, badForce); err != nil {
+		return err
+	}
+	if cascade && force {
+		return web.Invalid("give cascade or force, not both")
+	}
+	return w.NoContent(s.Manager.DeleteSnapshot(r.Context(), r.PathValue("tag")))
 }
 
-func (s *server) removeImage(w *reply, r *http.Request) error {
-	return w.noContent(s.Manager.RemoveImage(r.PathValue("name")))
+func (s *server) diff(w *web.Reply, r *http.Request) error {
+	return w.OK(s.Manager.Diff(r.Context(), r.PathValue("tag"), r.PathValue("other")))
+}
+
+func (s *server) compact(w *web.Reply, r *http.Request, req api.CompactRequest) error {
+	return w.OK(s.Manager.Compact(r.Context(), r.PathValue("tag"), req, w.Progress))
+}
+
+func (s *server) verify(w *web.Reply, r *http.Request, req api.VerifyRequest) error {
+	return w.OK(s.Manager.Verify(r.Context(), req, w.Progress))
+}
+
+func (s *server) listImages(w *web.Reply, _ *http.Request) error { return w.OK(s.Manager.Images()) }
+
+func (s *server) importImage(w *web.Reply, r *http.Request) error {
+	return w.Created(s.Manager.ImportImage(r.Context(), r.PathValue("name"), w.Upload(r, r.Body), w.Progress))
+}
+
+func (s *server) removeImage(w *web.Reply, r *http.Request) error {
+	return w.NoContent(s.Manager.DeleteImage(r.Context(), r.PathValue("name")))
 }

@@ -1,0 +1,163 @@
+// Package sandkiln serves the routes that sandkiln's clients speak. It only
+// translates, and keeps no state: sandkiln's tags are labels, its snapshot ids
+// are tags, and the snapshots in its history are checkpoints.
+package sandkiln
+
+import (
+	"net/http"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/internal/errand"
+	"github.com/ramify-vmm/ramify/vmm/internal/web"
+)
+
+// Config is what the routes need.
+type Config struct {
+	errand.Runner
+	// Status holds the facts about the daemon that never change.
+	Status  api.Status
+	Started time.Time
+	// StoreDir is the store, as this process reaches it.
+	StoreDir    string
+	AuthEnabled bool
+	// Created returns how many sandboxes the daemon has made.
+	Created func() int64
+}
+
+type adapter struct{ Config }
+
+// What ramify lacks, in the words of its refusals.
+const (
+	noNetwork = "guests have no network"
+	noDrives  = "a guest has only its root disk"
+	noLimits  = "a guest's I/O cannot be throttled"
+)
+
+// Routes returns sandkiln's part of the route table.
+func Routes(cfg Config) []web.Route {
+	a, on := adapter{cfg}, web.On
+	return []web.Route{
+		on("GET /status", a.status, web.Vital),
+
+		on("POST /sandboxes", web.JSON(a.create)),
+		on("GET /sandboxes", a.list),
+		on("GET /sandboxes/history", a.history),
+		on("GET /sandboxes/by-name/{name}", a.byName),
+		on("POST /sandboxes/get-or-create", web.JSON(a.getOrCreate)),
+		on("DELETE /sandboxes/{id}", a.stop, web.Vital),
+
+		on("POST /sandboxes/{id}/exec", web.JSON(a.exec)),
+		on("POST /sandboxes/{id}/exec-stream", web.JSON(a.startSession)),
+		on("GET /sandboxes/{id}/exec-stream", a.listSessions),
+		on("GET /sandboxes/{id}/exec-stream/{session}/logs", a.sessionLogs, web.Socket),
+		on("GET /sandboxes/{id}/pty", a.pty, web.Socket, web.Acts),
+
+		on("POST /sandboxes/{id}/read-file", web.JSON(a.readFile)),
+		on("POST /sandboxes/{id}/write-file", a.writeFile),
+		on("POST /sandboxes/{id}/chmod", web.JSON(a.chmod)),
+		on("POST /sandboxes/{id}/chown", web.JSON(a.chown)),
+		on("POST /sandboxes/{id}/mkdir", web.JSON(a.mkdir)),
+		on("POST /sandboxes/{id}/truncate", web.JSON(a.truncate)),
+		on("POST /sandboxes/{id}/rename", web.JSON(a.rename)),
+		on("POST /sandboxes/{id}/copy", web.JSON(a.copy)),
+		on("POST /sandboxes/{id}/symlink", web.JSON(a.symlink)),
+		on("POST /sandboxes/{id}/readlink", web.JSON(a.readlink)),
+		on("POST /sandboxes/{id}/list-dir", web.JSON(a.listDir)),
+
+		on("POST /sandboxes/{id}/snapshot", web.Drained(a.snapshot)),
+		on("GET /snapshots", a.listSnapshots),
+		on("POST /snapshots/{tag}/resume", web.Drained(a.resume)),
+		on("POST /snapshots/{tag}/fork", web.Drained(a.fork)),
+		on("DELETE /snapshots/{tag}", a.deleteSnapshot),
+		on("GET /snapshots/history", a.listCheckpoints),
+		on("POST /snapshots/history/{tag}/restore", web.Drained(a.restore)),
+		on("DELETE /snapshots/history/{tag}", a.deleteCheckpoint),
+
+		on("POST /pools", web.JSON(a.createPool)),
+		on("GET /pools", a.listPools),
+		on("DELETE /pools/{name}", a.deletePool),
+		on("POST /images", web.JSON(a.addImage)),
+		on("GET /images", a.listImages),
+		on("DELETE /images/{name}", a.deleteImage),
+
+		on("ANY /sandboxes/{id}/preview/{port}/{rest...}", lacking("preview", noNetwork), web.TokenInQuery),
+		on("ANY /sandboxes/{id}/tunnel/{rest...}", lacking("tunnels", noNetwork), web.TokenInQuery),
+		on("ANY /sandboxes/{id}/tunnels/{rest...}", lacking("tunnels", noNetwork), web.TokenInQuery),
+		on("ANY /sandboxes/{id}/mounts/{rest...}", lacking("mounts", noNetwork)),
+		on("ANY /drives/{rest...}", lacking("drives", noDrives)),
+	}
+}
+
+func unsupported(what, why string) error {
+	return web.Refuse(http.StatusNotImplemented, "ramify does not support %s: %s", what, why)
+}
+
+func lacking(what, why string) web.Handler {
+	return func(*web.Reply, *http.Request) error { return unsupported(what, why) }
+}
+
+// An object is an answer too small to have a type.
+type object = map[string]any
+
+// orNull makes a zero value null, which is how sandkiln says that there is none.
+func orNull[T comparable](v T) *T {
+	var zero T
+	if v == zero {
+		return nil
+	}
+	return &v
+}
+
+type status struct {
+	Version       string   `json:"version"`
+	UptimeSecs    int64    `json:"uptime_secs"`
+	AuthEnabled   bool     `json:"auth_enabled"`
+	JailerEnabled bool     `json:"jailer_enabled"`
+	Counts        counts   `json:"counts"`
+	CreatedTotal  int64    `json:"sandboxes_created_total"`
+	Disk          []disk   `json:"disk"`
+	Warnings      []string `json:"warnings"`
+}
+
+type counts struct {
+	Sandboxes   int `json:"sandboxes"`
+	Snapshots   int `json:"held_snapshots"`
+	Checkpoints int `json:"retired_checkpoints"`
+	Pools       int `json:"pools"`
+	Warm        int `json:"pool_warm_ready"`
+}
+
+type disk struct {
+	Path       string `json:"path"`
+	TotalBytes uint64 `json:"total_bytes"`
+	FreeBytes  uint64 `json:"free_bytes"`
+}
+
+func (a adapter) status(w *web.Reply, _ *http.Request) error {
+	usage, err := a.Manager.Usage()
+	if err != nil {
+		return err
+	}
+	checkpoints, err := a.Manager.Checkpoints()
+	if err != nil {
+		return err
+	}
+	s := status{
+		Version: a.Status.Version, UptimeSecs: int64(time.Since(a.Started).Seconds()), AuthEnabled: a.AuthEnabled,
+		Counts:       counts{usage.RunningSandboxes, usage.Snapshots, len(checkpoints), usage.Pools, usage.WarmSandboxes},
+		CreatedTotal: a.Created(), Disk: []disk{}, Warnings: []string{},
+	}
+	var fs unix.Statfs_t
+	if err := unix.Statfs(a.StoreDir, &fs); err != nil {
+		s.Warnings = append(s.Warnings, "the store's disk cannot be measured: "+err.Error())
+	} else {
+		s.Disk = append(s.Disk, disk{a.Status.SnapshotRoot, fs.Blocks * uint64(fs.Bsize), fs.Bavail * uint64(fs.Bsize)})
+	}
+	if !a.Status.RunsLinux {
+		s.Warnings = append(s.Warnings, "this host cannot run Linux guests; `ramify doctor` says why")
+	}
+	return w.OK(s, nil)
+}

@@ -1,0 +1,126 @@
+package sandkiln
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/internal/web"
+)
+
+func (a adapter) suspend(ctx context.Context, id string) (tag string, err error) {
+	b, err := a.Manager.Suspend(ctx, id, api.SuspendRequest{Tag: "snap-" + strings.ToLower(rand.Text()[:16])})
+	return b.Tag, err
+}
+
+func (a adapter) snapshot(w *web.Reply, r *http.Request) error {
+	tag, err := a.suspend(r.Context(), r.PathValue("id"))
+	return w.OK(object{"snapshot_id": tag}, err)
+}
+
+// lineage holds what a snapshot and a checkpoint share.
+type lineage struct {
+	naming
+	SourceSandboxID  string  `json:"source_sandbox_id"`
+	ParentSnapshotID *string `json:"parent_snapshot_id"`
+}
+
+type heldSnapshot struct {
+	lineage
+	ForkedInto *string `json:"forked_into"`
+	// ArchivedAtUnix stays null, since there is only one store.
+	ArchivedAtUnix *int64 `json:"archived_at_unix"`
+}
+
+type checkpoint struct {
+	lineage
+	RetiredAtUnix int64 `json:"retired_at_unix"`
+}
+
+// describe also says whether the snapshot passes the request's filters.
+func describe(r *http.Request, s api.Snapshot) (l lineage, wanted bool) {
+	query := r.URL.Query()
+	source, parent := query.Get("source_sandbox_id"), query.Get("parent_snapshot_id")
+	l = lineage{newNaming(s.Tag, s.CreatedAtUnix, s.Labels, s.SourceName, s.SourceNamed), s.BranchedFrom, orNull(s.SourceTag)}
+	return l, (source == "" || source == s.BranchedFrom) && (parent == "" || parent == s.SourceTag)
+}
+
+func (a adapter) listSnapshots(w *web.Reply, r *http.Request) error {
+	newestFork := map[string]string{}
+	for _, s := range a.Manager.Sandboxes() {
+		if s.State == api.StateRunning {
+			newestFork[s.SnapshotTag] = s.ID
+		}
+	}
+	snapshots, err := a.Manager.Snapshots()
+	all := []heldSnapshot{}
+	for _, s := range snapshots {
+		if l, wanted := describe(r, s); wanted && s.Status == api.SnapshotReady {
+			all = append(all, heldSnapshot{lineage: l, ForkedInto: orNull(newestFork[s.Tag])})
+		}
+	}
+	return w.OK(object{"snapshots": all}, err)
+}
+
+func (a adapter) listCheckpoints(w *web.Reply, r *http.Request) error {
+	snapshots, err := a.Manager.Checkpoints()
+	all := []checkpoint{}
+	for _, s := range snapshots {
+		if l, wanted := describe(r, s); wanted {
+			all = append(all, checkpoint{l, s.RetiredAtUnix})
+		}
+	}
+	return w.OK(object{"checkpoints": all}, err)
+}
+
+func (a adapter) fork(w *web.Reply, r *http.Request) error {
+	id, err := a.start(r.Context(), api.CreateRequest{SnapshotTag: r.PathValue("tag")})
+	return w.OK(object{"id": id}, err)
+}
+
+func (a adapter) resume(w *web.Reply, r *http.Request) error {
+	retain, err := web.QueryBool(r, "retain_history", true)
+	if err != nil {
+		return err
+	}
+	dispose := a.Manager.DeleteSnapshot
+	if retain {
+		dispose = a.Manager.Retire
+	}
+	tag := r.PathValue("tag")
+	id, err := a.start(r.Context(), api.CreateRequest{SnapshotTag: tag})
+	if err != nil {
+		return err
+	}
+	return w.OK(object{"id": id}, a.consume(r.Context(), id, tag, dispose))
+}
+
+// consume disposes of the tag that a sandbox was resumed from, or else takes the
+// sandbox back. So of two requests to resume one snapshot, only one succeeds.
+func (a adapter) consume(ctx context.Context, id, tag string, dispose func(context.Context, string) error) error {
+	err := ctx.Err()
+	ctx = context.WithoutCancel(ctx)
+	if err == nil {
+		err = dispose(ctx, tag)
+	}
+	if err != nil {
+		return errors.Join(err, a.Manager.DeleteSandbox(ctx, id))
+	}
+	return nil
+}
+
+func (a adapter) restore(w *web.Reply, r *http.Request) error {
+	s, err := a.Manager.RestoreCheckpoint(r.Context(), r.PathValue("tag"))
+	return w.OK(object{"id": s.ID}, err)
+}
+
+func (a adapter) deleteSnapshot(w *web.Reply, r *http.Request) error {
+	return w.NoContent(a.Manager.DeleteSnapshot(r.Context(), r.PathValue("tag")))
+}
+
+func (a adapter) deleteCheckpoint(w *web.Reply, r *http.Request) error {
+	return w.NoContent(a.Manager.DeleteCheckpoint(r.Context(), r.PathValue("tag")))
+}

@@ -1,0 +1,44 @@
+package server
+
+import (
+	"context"
+	"io"
+	"net/http"
+
+	"github.com/ramify-vmm/ramify/guest/wire"
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/internal/web"
+)
+
+func (s *server) startJob(w *web.Reply, r *http.Request, req api.JobRequest) error {
+	cmd := wire.Command{Args: req.Args, Env: req.Env, Dir: req.Dir}
+	if err := complete(&cmd, req.TimeoutSecs); err != nil {
+		return err
+	}
+	return w.Created(s.errands.StartJob(r.Context(), r.PathValue("id"), cmd))
+}
+
+func (s *server) listJobs(w *web.Reply, r *http.Request) error {
+	return w.OK(s.errands.Jobs(r.Context(), r.PathValue("id")))
+}
+
+func (s *server) getJob(w *web.Reply, r *http.Request) error {
+	return w.OK(s.errands.Job(r.Context(), r.PathValue("id"), r.PathValue("job")))
+}
+
+func (s *server) killJob(w *web.Reply, r *http.Request) error {
+	return orNotFound(w.OK(s.errands.KillJob(r.Context(), r.PathValue("id"), r.PathValue("job"))))
+}
+
+func (s *server) jobOutput(w *web.Reply, r *http.Request) error {
+	follow, err := web.QueryBool(r, "follow", false)
+	if err != nil {
+		return err
+	}
+	return orNotFound(w.Stream(bytesType, func(out io.Writer) error {
+		return s.Manager.WithAgent(r.Context(), r.PathValue("id"), func(ctx context.Context, agent wire.Client) error {
+			_, err := agent.JobOutput(ctx, r.PathValue("job"), out, follow)
+			return err
+		})
+	}))
+}

@@ -1,0 +1,969 @@
+openapi: 3.0.3
+info:
+  title: ramify
+  version: v1
+  description: >-
+    Boot, branch and work in VMs. Sizes are in bytes, and a time's name ends in its unit. Unknown fields are ignored.
+    The Unix socket needs no token. Where a route lists application/x-ndjson, a caller that accepts that type may get
+    status 200 and one Event a line in the place of the plain answer.
+  license: {name: Apache-2.0}
+security: [{bearer: []}]
+
+paths:
+  /healthz:
+    get:
+      operationId: health
+      summary: Says that the daemon answers
+      security: []
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Health"}}}}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /version:
+    get:
+      operationId: version
+      summary: Gives the versions of the daemon and the API
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Build"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /metrics:
+    get:
+      operationId: metrics
+      summary: Gives the metrics in the text format of Prometheus
+      responses:
+        "200": {description: OK, content: {text/plain: {schema: {type: string}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/openapi.json:
+    get:
+      operationId: openAPI
+      summary: Gives this document
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: object}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/status:
+    get:
+      operationId: status
+      summary: Describes the daemon
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/history:
+    get:
+      operationId: history
+      summary: Lists sandboxes and snapshots present and past, newest first
+      parameters:
+        - {name: kind, in: query, description: Only this kind, schema: {type: string, enum: [sandbox, snapshot]}}
+        - {name: live_only, in: query, description: Only what has not ended, schema: {type: boolean}}
+        - {name: limit, in: query, description: At most this many; 0 is all, schema: {type: integer, minimum: 0}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/HistoryEntry"}}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/shutdown:
+    post:
+      operationId: shutdown
+      summary: Suspends or discards the VMs, and ends the daemon
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/ShutdownRequest"}}}}
+      responses:
+        "200":
+          description: OK
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Shutdown"}}
+            application/x-ndjson: {schema: {$ref: "#/components/schemas/Event"}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/sandboxes:
+    get:
+      operationId: listSandboxes
+      summary: Lists the sandboxes, oldest first
+      parameters:
+        - {name: label, in: query, description: KEY=VALUE; all must match, schema: {type: array, items: {type: string}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Sandbox"}}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+    post:
+      operationId: createSandboxes
+      summary: Boots a VM, claims one from a pool, or resumes a snapshot
+      requestBody:
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/CreateRequest"}}
+          multipart/form-data:
+            schema:
+              description: Boots a kernel of your own. The request comes first.
+              type: object
+              required: [request, kernel]
+              properties:
+                request: {$ref: "#/components/schemas/CreateRequest"}
+                kernel: {type: string, format: binary}
+      responses:
+        "200": {$ref: "#/components/responses/Events"}
+        "201": {description: Made, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Sandbox"}}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/sandboxes/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: getSandbox
+      summary: Describes a sandbox
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+    delete:
+      operationId: deleteSandbox
+      summary: Ends a sandbox at once
+      responses:
+        "204": {description: Done}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/sandboxes/{id}/logs:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: logs
+      summary: Streams the console
+      parameters:
+        - {$ref: "#/components/parameters/follow"}
+      responses:
+        "200": {description: OK, content: {text/plain: {schema: {type: string}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/sandboxes/{id}/branch:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: branch
+      summary: Takes a snapshot of a running sandbox, and starts children from it
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/BranchRequest"}}}}
+      responses:
+        "200": {$ref: "#/components/responses/Events"}
+        "201": {description: Made, content: {application/json: {schema: {$ref: "#/components/schemas/Branch"}}}}
+        "202": {description: Taken but not yet stored, content: {application/json: {schema: {$ref: "#/components/schemas/Branch"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/sandboxes/{id}/suspend:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: suspend
+      summary: Stores a sandbox and ends it
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/SuspendRequest"}}}}
+      responses:
+        "201": {description: Made, content: {application/json: {schema: {$ref: "#/components/schemas/Branch"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/sandboxes/{id}/rollback:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: rollback
+      summary: Puts a sandbox back to a snapshot
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/RollbackRequest"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Rollback"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/sandboxes/{id}/ping:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: ping
+      summary: Waits for the guest to answer
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Pong"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/sandboxes/{id}/exec:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: exec
+      summary: Runs a command and collects its output; a timeout is a 200 too
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/ExecRequest"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/ExecOutput"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+    get:
+      operationId: execStreamed
+      summary: Runs a command over a WebSocket
+      description: >-
+        The caller sends an ExecRequest as a text message, and then any number of ExecControl. A binary message has one
+        byte that names its stream, and up to 64 KiB of data: 0 is input, whose end is a message with no data, 1 is
+        standard output, 2 is standard error, and 3 says that one message of input was taken. At most 16 should be
+        outstanding. The daemon's last message is an ExecEnd as text, and the caller then closes the socket. Closing it
+        earlier kills the command.
+      security: [{bearer: []}, {query: []}]
+      responses:
+        "101": {description: The WebSocket is open}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/sandboxes/{id}/eval:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: eval
+      summary: Evaluates Python in an interpreter that stays warm
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/EvalRequest"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Evaluation"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/sandboxes/{id}/jobs:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: startJob
+      summary: Starts a command in the background
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/JobRequest"}}}}
+      responses:
+        "201": {description: Made, content: {application/json: {schema: {$ref: "#/components/schemas/Job"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+    get:
+      operationId: listJobs
+      summary: Lists the jobs, oldest first
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Job"}}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/sandboxes/{id}/jobs/{job}:
+    parameters: [{$ref: "#/components/parameters/id"}, {$ref: "#/components/parameters/job"}]
+    get:
+      operationId: getJob
+      summary: Describes a job
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Job"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+    delete:
+      operationId: killJob
+      summary: Kills a job and all that it started
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Job"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/sandboxes/{id}/jobs/{job}/output:
+    parameters: [{$ref: "#/components/parameters/id"}, {$ref: "#/components/parameters/job"}]
+    get:
+      operationId: jobOutput
+      summary: Streams what a job has printed
+      parameters:
+        - {$ref: "#/components/parameters/follow"}
+      responses:
+        "200": {description: OK, content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/sandboxes/{id}/file:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: readFile
+      summary: Streams a regular file out of the guest
+      parameters:
+        - {$ref: "#/components/parameters/path"}
+      responses:
+        "200": {description: OK, content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+    put:
+      operationId: writeFile
+      summary: Creates or replaces a regular file, wholly or not at all
+      parameters:
+        - {$ref: "#/components/parameters/path"}
+      requestBody: {content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+      responses:
+        "204": {description: Done}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/sandboxes/{id}/archive:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: readArchive
+      summary: Streams a file or folder out of the guest as a tar archive
+      parameters:
+        - {$ref: "#/components/parameters/path"}
+      responses:
+        "200": {description: OK, content: {application/x-tar: {schema: {type: string, format: binary}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+    put:
+      operationId: writeArchive
+      summary: Unpacks one file or folder inside path if that is a folder, and else as path
+      parameters:
+        - {$ref: "#/components/parameters/path"}
+      requestBody: {content: {application/x-tar: {schema: {type: string, format: binary}}}}
+      responses:
+        "204": {description: Done}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/sandboxes/{id}/dir:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: listDir
+      summary: Lists a folder in the guest
+      parameters:
+        - {$ref: "#/components/parameters/path"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/DirEntry"}}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/snapshots:
+    get:
+      operationId: listSnapshots
+      summary: Lists the tags
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+    post:
+      operationId: makeSnapshot
+      summary: Boots files of the host, and stores the guest as it first answers
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/SnapshotRequest"}}}}
+      responses:
+        "200": {$ref: "#/components/responses/Events"}
+        "201": {description: Made, content: {application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/snapshots/{tag}:
+    parameters: [{$ref: "#/components/parameters/tag"}]
+    delete:
+      operationId: deleteSnapshot
+      summary: Removes a tag, which harms no other tag and no VM
+      parameters:
+        - {name: cascade, in: query, description: Has no effect; not with force, schema: {type: boolean}}
+        - {name: force, in: query, description: Has no effect; not with cascade, schema: {type: boolean}}
+      responses:
+        "204": {description: Done}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/snapshots/{tag}/info:
+    parameters: [{$ref: "#/components/parameters/tag"}]
+    get:
+      operationId: getSnapshot
+      summary: Describes a tag and its lineage
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/SnapshotDetail"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/snapshots/{tag}/compact:
+    parameters: [{$ref: "#/components/parameters/tag"}]
+    post:
+      operationId: compact
+      summary: Merges a snapshot's layers
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/CompactRequest"}}}}
+      responses:
+        "200":
+          description: OK
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}
+            application/x-ndjson: {schema: {$ref: "#/components/schemas/Event"}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/snapshots/{tag}/diff/{other}:
+    parameters: [{$ref: "#/components/parameters/tag"}, {$ref: "#/components/parameters/other"}]
+    get:
+      operationId: diff
+      summary: Lists the ranges that were written between two related snapshots
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Diff"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/verify:
+    post:
+      operationId: verify
+      summary: Checks every checksum of some tags, or of the store
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/VerifyRequest"}}}}
+      responses:
+        "200":
+          description: OK
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Verification"}}
+            application/x-ndjson: {schema: {$ref: "#/components/schemas/Event"}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/images:
+    get:
+      operationId: listImages
+      summary: Lists the images in the store
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Image"}}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/images/{name}:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    put:
+      operationId: importImage
+      summary: Makes an image from a tar archive or an ext4 file
+      requestBody: {content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+      responses:
+        "200": {$ref: "#/components/responses/Events"}
+        "201": {description: Made, content: {application/json: {schema: {$ref: "#/components/schemas/Image"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+    delete:
+      operationId: deleteImage
+      summary: Removes an image; VMs and snapshots outlive it
+      responses:
+        "204": {description: Done}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/pools:
+    get:
+      operationId: listPools
+      summary: Lists the pools
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Pool"}}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+    post:
+      operationId: createPool
+      summary: Makes a pool, which then fills in the background
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/PoolRequest"}}}}
+      responses:
+        "201": {description: Made, content: {application/json: {schema: {$ref: "#/components/schemas/Pool"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/pools/{name}:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    get:
+      operationId: getPool
+      summary: Describes a pool
+      parameters:
+        - {name: wait, in: query, description: "First waits until it is full, or fails to fill", schema: {type: boolean}}
+      responses:
+        "200":
+          description: OK
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Pool"}}
+            application/x-ndjson: {schema: {$ref: "#/components/schemas/Event"}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+    delete:
+      operationId: deletePool
+      summary: Removes a pool and its warm VMs
+      responses:
+        "204": {description: Done}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/workspaces:
+    get:
+      operationId: listWorkspaces
+      summary: Lists the workspaces
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Workspace"}}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+    post:
+      operationId: createWorkspace
+      summary: Makes a workspace and starts its sandbox
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/WorkspaceRequest"}}}}
+      responses:
+        "201": {description: Made, content: {application/json: {schema: {$ref: "#/components/schemas/Workspace"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/workspaces/{name}:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    get:
+      operationId: getWorkspace
+      summary: Describes a workspace
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Workspace"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+    delete:
+      operationId: deleteWorkspace
+      summary: Removes a workspace, its sandbox and its state
+      responses:
+        "204": {description: Done}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/workspaces/{name}/suspend:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    post:
+      operationId: suspendWorkspace
+      summary: Stores its sandbox as ws-NAME-state, and ends it
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Workspace"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/workspaces/{name}/resume:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    post:
+      operationId: resumeWorkspace
+      summary: Starts a sandbox from its state
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Workspace"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+
+components:
+  securitySchemes:
+    bearer: {type: http, scheme: bearer}
+    query: {type: apiKey, in: query, name: token}
+  parameters:
+    id: {name: id, in: path, required: true, description: "A sandbox's id, its name, or a unique prefix of its id", schema: {type: string}}
+    job: {name: job, in: path, required: true, schema: {type: string}}
+    tag: {name: tag, in: path, required: true, schema: {type: string}}
+    other: {name: other, in: path, required: true, schema: {type: string}}
+    name: {name: name, in: path, required: true, schema: {type: string}}
+    path: {name: path, in: query, required: true, description: A path in the guest, schema: {type: string}}
+    follow: {name: follow, in: query, description: Goes on until there can be no more, schema: {type: boolean}}
+  responses:
+    Refusal:
+      description: >-
+        400 names the bad field; 401 is a missing or wrong token; 403 a foreign Host or Origin; 404 an unknown name;
+        408 a body that came too slowly; 409 a name in use or a wrong state; 413 a body that is too large.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    Failure:
+      description: 503 is a limit that was reached or a daemon that is ending; 504 is a guest that does not answer.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    Events:
+      description: Progress, and last the status and the body of the answer
+      content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/Event"}}}
+  schemas:
+    Branch:
+      allOf: [{$ref: "#/components/schemas/Snapshot"}]
+      type: object
+      required: [mode, verified, pause_ms, pause_us, throttled_us, capture_us, total_us, phases, rounds, children,
+        sandboxes]
+      properties:
+        mode: {type: string, enum: [live, diff, full]}
+        verified: {type: boolean}
+        pause_ms: {type: integer, format: int64}
+        pause_us: {type: integer, format: int64}
+        throttled_us: {type: integer, format: int64}
+        capture_us: {type: integer, format: int64}
+        total_us: {type: integer, format: int64}
+        phases: {type: array, items: {$ref: "#/components/schemas/Phase"}}
+        diff_ms: {type: integer, format: int64}
+        diff_physical_bytes: {type: integer, format: int64}
+        diff_logical_bytes: {type: integer, format: int64}
+        rounds: {type: array, items: {type: integer}, description: The pages that each round of copying took}
+        children: {type: array, items: {type: string}, description: The ids of the sandboxes that started}
+        sandboxes: {type: array, items: {$ref: "#/components/schemas/Sandbox"}}
+    BranchRequest:
+      type: object
+      properties:
+        "n": {type: integer, minimum: 0, maximum: 1000, description: How many to start}
+        tag: {type: string, description: "Makes the snapshot durable; with neither this nor n, one is made up"}
+        mode: {type: string, enum: [live, diff, full]}
+        verify: {type: boolean, description: Compares the snapshot with the paused VM}
+        wait: {type: boolean, nullable: true, description: "If false, answers 202 before the snapshot is stored"}
+        name: {type: string, description: For the children}
+        labels: {type: object, additionalProperties: {type: string}}
+        env: {type: array, items: {type: string}, description: KEY=VALUE pairs}
+        ttl_secs: {type: number, description: Removes the VM after this long}
+        idle_secs: {type: number, description: Suspends the VM once it has gone unused for this long}
+        partial: {type: boolean, description: Keeps the VMs that started even if others did not}
+        diff: {type: boolean, description: An older way to give mode}
+        live: {type: boolean, description: An older way to give mode}
+        measure_diff: {type: boolean, description: "Takes a full snapshot, and reports the cost of a diff"}
+        parent_tag: {type: string, description: "Must exist, and has no effect"}
+    Build:
+      type: object
+      required: [version, api]
+      properties:
+        version: {type: string}
+        api: {type: string}
+    CompactRequest:
+      type: object
+      properties:
+        to: {type: string, description: The copy's tag; with none it is done in place}
+    CreateRequest:
+      type: object
+      properties:
+        snapshot_tag: {type: string, description: Resumes this; with none it boots}
+        "n": {type: integer, nullable: true, minimum: 1, maximum: 1000, description: How many to start}
+        name: {type: string, description: "Several are named NAME-1, NAME-2 and so on"}
+        image: {type: string, description: busybox by default}
+        workload: {type: string, description: Runs the workload guest in the place of Linux}
+        memory_bytes: {type: integer, format: int64, nullable: true}
+        disk_bytes: {type: integer, format: int64, nullable: true}
+        cpus: {type: integer, nullable: true}
+        cold: {type: boolean, description: Uses neither a pool nor a template}
+        labels: {type: object, additionalProperties: {type: string}}
+        env: {type: array, items: {type: string}, description: KEY=VALUE pairs}
+        ttl_secs: {type: number, description: Removes the VM after this long}
+        idle_secs: {type: number, description: Suspends the VM once it has gone unused for this long}
+        partial: {type: boolean, description: Keeps the VMs that started even if others did not}
+        memory_limit_mib: {type: integer, format: int64, nullable: true, description: Refuses a guest with more memory}
+    Damage:
+      type: object
+      required: [file, tags, images, message]
+      properties:
+        file: {type: string}
+        tags: {type: array, items: {type: string}}
+        images: {type: array, items: {type: string}}
+        message: {type: string}
+    Diff:
+      type: object
+      required: [memory, disk, memory_bytes, disk_bytes]
+      properties:
+        memory: {type: array, items: {$ref: "#/components/schemas/Range"}}
+        disk: {type: array, items: {$ref: "#/components/schemas/Range"}}
+        memory_bytes: {type: integer, format: int64}
+        disk_bytes: {type: integer, format: int64}
+    DirEntry:
+      type: object
+      required: [name, is_dir, is_symlink, size, mode, mtime_unix]
+      properties:
+        name: {type: string}
+        is_dir: {type: boolean}
+        is_symlink: {type: boolean}
+        size: {type: integer, format: int64}
+        mode: {type: integer, description: As chmod(2) takes it}
+        mtime_unix: {type: integer, format: int64}
+    Error:
+      type: object
+      required: [error]
+      properties:
+        error: {type: string}
+    EvalRequest:
+      type: object
+      required: [code]
+      properties:
+        code: {type: string, description: "An expression, which statements may precede"}
+        timeout_secs: {type: number, minimum: 0, description: 30 by default}
+    Evaluation:
+      type: object
+      required: [result, error, exit_code]
+      properties:
+        result: {type: string, nullable: true, description: The value's repr}
+        error: {type: string, nullable: true}
+        exit_code: {type: integer}
+    Event:
+      type: object
+      properties:
+        progress: {$ref: "#/components/schemas/Progress"}
+        status: {type: integer}
+        body: {nullable: true}
+    ExecControl:
+      type: object
+      properties:
+        resize: {$ref: "#/components/schemas/WindowSize"}
+        signal: {type: integer, minimum: 1, maximum: 64}
+    ExecEnd:
+      type: object
+      required: [exit_code, timed_out]
+      properties:
+        exit_code: {type: integer}
+        timed_out: {type: boolean}
+        error: {type: string, description: "If set, the command's fate is unknown"}
+        status: {type: integer}
+    ExecOutput:
+      type: object
+      required: [stdout, stderr, exit_code, timed_out]
+      properties:
+        stdout: {type: string}
+        stderr: {type: string}
+        exit_code: {type: integer, description: "124 after a timeout, 126 if it cannot run, 127 if not found, 128+N after signal N"}
+        timed_out: {type: boolean}
+        truncated: {type: boolean, description: Some output was dropped}
+    ExecRequest:
+      type: object
+      required: [args]
+      properties:
+        args: {type: array, items: {type: string}, minItems: 1, description: Run with no shell}
+        env: {type: array, items: {type: string}, description: KEY=VALUE pairs}
+        dir: {type: string}
+        timeout_secs: {type: number, minimum: 0, description: 30 by default in a POST; no limit on a WebSocket}
+        stdin: {type: boolean, description: Input follows on the WebSocket}
+        terminal: {$ref: "#/components/schemas/WindowSize"}
+        remove: {type: boolean, description: Removes the VM when the command ends}
+    Health:
+      type: object
+      required: [ok]
+      properties:
+        ok: {type: boolean}
+    HistoryEntry:
+      type: object
+      required: [kind, id, name, memory_bytes, cpus, created_at_unix]
+      properties:
+        kind: {type: string, enum: [sandbox, snapshot]}
+        id: {type: string}
+        name: {type: string}
+        named: {type: boolean}
+        labels: {type: object, additionalProperties: {type: string}}
+        image: {type: string}
+        workload: {type: string}
+        memory_bytes: {type: integer, format: int64}
+        cpus: {type: integer}
+        origin: {type: string}
+        pool: {type: string}
+        branched_from: {type: string}
+        snapshot_tag: {type: string}
+        parent: {type: string}
+        created_at_unix: {type: integer, format: int64}
+        ended_at_unix: {type: integer, format: int64}
+        end_reason: {type: string}
+        end_detail: {type: string}
+        final_tag: {type: string, description: Holds a sandbox that was suspended}
+    Image:
+      type: object
+      required: [name, digest, size_bytes, created_at_unix, built_in]
+      properties:
+        name: {type: string}
+        digest: {type: string}
+        size_bytes: {type: integer, format: int64}
+        created_at_unix: {type: integer, format: int64}
+        built_in: {type: boolean}
+    Job:
+      type: object
+      required: [id, args, started_at_unix, running, exit_code, timed_out]
+      properties:
+        id: {type: string}
+        args: {type: array, items: {type: string}, description: Run with no shell}
+        started_at_unix: {type: integer, format: int64}
+        running: {type: boolean}
+        exit_code: {type: integer, nullable: true, description: Null while it runs}
+        timed_out: {type: boolean}
+    JobRequest:
+      type: object
+      required: [args]
+      properties:
+        args: {type: array, items: {type: string}, minItems: 1, description: Run with no shell}
+        env: {type: array, items: {type: string}, description: KEY=VALUE pairs}
+        dir: {type: string}
+        timeout_secs: {type: number, minimum: 0, description: No limit by default}
+    Phase:
+      type: object
+      required: [name, us]
+      properties:
+        name: {type: string}
+        us: {type: integer, format: int64}
+    Pong:
+      type: object
+      required: [pong, pid, agent_lang, warmup_ready, numpy_version]
+      properties:
+        pong: {type: boolean}
+        pid: {type: integer}
+        agent_lang: {type: string}
+        warmup_ready: {type: boolean}
+        numpy_version: {type: string}
+    Pool:
+      type: object
+      required: [name, warm, max, created_at_unix, memory_bytes, disk_bytes, cpus, ready, claimed, queued, hits, misses,
+        failures, pids]
+      properties:
+        name: {type: string}
+        warm: {type: integer, description: How many VMs are kept ready}
+        max: {type: integer, description: 0 is no limit}
+        created_at_unix: {type: integer, format: int64}
+        snapshot_tag: {type: string}
+        image: {type: string}
+        workload: {type: string}
+        memory_bytes: {type: integer, format: int64}
+        disk_bytes: {type: integer, format: int64}
+        cpus: {type: integer}
+        ready: {type: integer}
+        claimed: {type: integer}
+        queued: {type: integer}
+        hits: {type: integer, format: int64}
+        misses: {type: integer, format: int64}
+        failures: {type: integer, format: int64}
+        error: {type: string}
+        pids: {type: array, items: {type: integer}}
+    PoolRequest:
+      type: object
+      required: [name, warm]
+      properties:
+        name: {type: string}
+        warm: {type: integer, description: How many VMs are kept ready}
+        max: {type: integer, nullable: true, description: How many may be claimed at once}
+        snapshot_tag: {type: string}
+        image: {type: string}
+        workload: {type: string}
+        memory_bytes: {type: integer, format: int64, nullable: true}
+        disk_bytes: {type: integer, format: int64, nullable: true}
+        cpus: {type: integer, nullable: true}
+    Progress:
+      type: object
+      required: [text]
+      properties:
+        text: {type: string}
+        done: {type: integer, format: int64}
+        total: {type: integer, format: int64}
+    Range:
+      type: object
+      required: [offset, length]
+      properties:
+        offset: {type: integer, format: int64}
+        length: {type: integer, format: int64}
+    Rollback:
+      allOf: [{$ref: "#/components/schemas/Sandbox"}]
+      type: object
+      required: [tag]
+      properties:
+        tag: {type: string}
+    RollbackRequest:
+      type: object
+      required: [tag]
+      properties:
+        tag: {type: string}
+    Sandbox:
+      type: object
+      required: [id, name, state, pid, created_at_unix, memory_bytes, disk_bytes, cpus, origin, snapshot_tag, ready_us,
+        has_branched, branch_count, memory_limit_mib, netns, guest_addr, last_branch_memory_path]
+      properties:
+        id: {type: string}
+        name: {type: string, description: "The id, unless a name was given; it is the hostname"}
+        named: {type: boolean}
+        state: {type: string, enum: [running, exited, panicked, dead, failed]}
+        reason: {type: string, description: Why it ended or failed}
+        pid: {type: integer, description: "The worker's, or 0 once the VM has ended"}
+        created_at_unix: {type: integer, format: int64}
+        image: {type: string}
+        workload: {type: string}
+        memory_bytes: {type: integer, format: int64}
+        disk_bytes: {type: integer, format: int64}
+        cpus: {type: integer}
+        origin: {type: string, enum: [cold, template, resume, branch, pool]}
+        snapshot_tag: {type: string}
+        branched_from: {type: string}
+        ready_us: {type: integer, format: int64, description: From the request to the first answer}
+        has_branched: {type: boolean}
+        branch_count: {type: integer}
+        pool: {type: string, description: The pool that it counts against}
+        labels: {type: object, additionalProperties: {type: string}}
+        expires_at_unix: {type: integer, format: int64}
+        idle_secs: {type: number, description: Suspends the VM once it has gone unused for this long}
+        memory_limit_mib: {type: integer, format: int64, nullable: true}
+        phases: {type: array, items: {$ref: "#/components/schemas/Phase"}, description: Only in the answer that made it; they add up to total_us}
+        total_us: {type: integer, format: int64}
+        netns: {type: string, nullable: true}
+        guest_addr: {type: string}
+        last_branch_memory_path: {type: string, nullable: true}
+    Shutdown:
+      type: object
+      required: [suspended, discarded]
+      properties:
+        suspended: {type: array, items: {$ref: "#/components/schemas/Suspension"}}
+        discarded: {type: array, items: {type: string}}
+    ShutdownRequest:
+      type: object
+      properties:
+        discard: {type: boolean, description: Removes the VMs instead of suspending them}
+    Snapshot:
+      type: object
+      required: [tag, snapshot_id, dir, created_at_unix, status, bootable, suspended, memory_bytes, disk_bytes, cpus,
+        dirty_pages, dirty_blocks, layers, stored_bytes, own_bytes]
+      properties:
+        tag: {type: string}
+        snapshot_id: {type: string}
+        dir: {type: string}
+        created_at_unix: {type: integer, format: int64}
+        status: {type: string, enum: [ready, writing, failed]}
+        bootable: {type: boolean}
+        warning: {type: string}
+        branched_from: {type: string}
+        source_name: {type: string}
+        suspended: {type: boolean}
+        source_named: {type: boolean}
+        source_tag: {type: string}
+        labels: {type: object, additionalProperties: {type: string}}
+        parent_tag: {type: string, description: The nearest ancestor that has a tag}
+        retired_at_unix: {type: integer, format: int64}
+        image: {type: string}
+        workload: {type: string}
+        memory_bytes: {type: integer, format: int64}
+        disk_bytes: {type: integer, format: int64}
+        cpus: {type: integer}
+        dirty_pages: {type: integer}
+        dirty_blocks: {type: integer}
+        layers: {type: integer}
+        stored_bytes: {type: integer, format: int64, description: All that it reaches}
+        own_bytes: {type: integer, format: int64, description: What no other tag reaches}
+    SnapshotDetail:
+      allOf: [{$ref: "#/components/schemas/Snapshot"}]
+      type: object
+      required: [memory_logical_bytes, memory_physical_bytes, vmstate_bytes, chain_depth, ancestors, dependents]
+      properties:
+        memory_logical_bytes: {type: integer, format: int64}
+        memory_physical_bytes: {type: integer, format: int64}
+        vmstate_bytes: {type: integer}
+        parent_content_hash: {type: string}
+        chain_depth: {type: integer}
+        ancestors: {type: array, items: {type: string}, description: Root first}
+        dependents: {type: array, items: {type: string}}
+    SnapshotRequest:
+      type: object
+      required: [tag, kernel, rootfs]
+      properties:
+        tag: {type: string}
+        kernel: {type: string, description: "A path on the host, in a folder that the daemon allows"}
+        rootfs: {type: string, description: Likewise}
+        boot_wait_secs: {type: number, minimum: 0, maximum: 60, description: "Has no effect, as the guest says when it is ready"}
+    Status:
+      type: object
+      required: [running, version, pid, home, snapshot_root, host, host_reason, runs_linux, uptime_secs, sandboxes,
+        running_sandboxes, spare_workers, snapshots, images, max_sandboxes, pools, warm_sandboxes, goroutines, descriptors,
+        workers, files, unstored_bytes, unstored_budget_bytes, memory_available_bytes, memory_reserve_bytes]
+      properties:
+        running: {type: boolean}
+        version: {type: string}
+        pid: {type: integer}
+        home: {type: string}
+        snapshot_root: {type: string}
+        host: {type: string, enum: [kvm, emulated]}
+        host_reason: {type: string}
+        runs_linux: {type: boolean}
+        uptime_secs: {type: integer, format: int64}
+        listen: {type: string, description: The URL of the API on TCP}
+        sandboxes: {type: integer}
+        running_sandboxes: {type: integer}
+        spare_workers: {type: integer}
+        snapshots: {type: integer}
+        images: {type: integer}
+        max_sandboxes: {type: integer}
+        pools: {type: integer}
+        warm_sandboxes: {type: integer}
+        goroutines: {type: integer}
+        descriptors: {type: integer}
+        workers: {type: integer}
+        files: {type: integer}
+        unstored_bytes: {type: integer, format: int64}
+        unstored_budget_bytes: {type: integer, format: int64}
+        memory_available_bytes: {type: integer, format: int64}
+        memory_reserve_bytes: {type: integer, format: int64}
+    SuspendRequest:
+      type: object
+      properties:
+        tag: {type: string, description: The VM's name by default}
+        labels: {type: object, additionalProperties: {type: string}}
+    Suspension:
+      type: object
+      required: [id, name, tag]
+      properties:
+        id: {type: string}
+        name: {type: string}
+        tag: {type: string}
+    Verification:
+      type: object
+      required: [ok, damage]
+      properties:
+        ok: {type: boolean}
+        damage: {type: array, items: {$ref: "#/components/schemas/Damage"}}
+    VerifyRequest:
+      type: object
+      properties:
+        tags: {type: array, items: {type: string}, description: "With none, the whole store"}
+    WindowSize:
+      type: object
+      properties:
+        cols: {type: integer}
+        rows: {type: integer}
+    Workspace:
+      type: object
+      required: [id, name, source_snapshot_tag, status, created_at_unix, last_active_unix]
+      properties:
+        id: {type: string}
+        name: {type: string}
+        source_snapshot_tag: {type: string}
+        current_state_tag: {type: string}
+        status: {type: string, enum: [running, suspended, stale]}
+        live_sandbox_id: {type: string}
+        created_at_unix: {type: integer, format: int64}
+        last_active_unix: {type: integer, format: int64}
+    WorkspaceRequest:
+      type: object
+      required: [name, snapshot_tag]
+      properties:
+        name: {type: string}
+        snapshot_tag: {type: string}
+        memory_limit_mib: {type: integer, format: int64, nullable: true, description: Refuses a guest with more memory}

@@ -1,0 +1,32 @@
+package server
+
+import (
+	"net/http"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/internal/web"
+)
+
+func (s *server) listWorkspaces(w *web.Reply, _ *http.Request) error {
+	return w.OK(list(s.Manager.Workspaces()), nil)
+}
+
+func (s *server) createWorkspace(w *web.Reply, r *http.Request, req api.WorkspaceRequest) error {
+	return w.Created(s.Manager.CreateWorkspace(r.Context(), req))
+}
+
+func (s *server) getWorkspace(w *web.Reply, r *http.Request) error {
+	return w.OK(s.Manager.Workspace(r.PathValue("name")))
+}
+
+func (s *server) removeWorkspace(w *web.Reply, r *http.Request) error {
+	return w.NoContent(s.Manager.DeleteWorkspace(r.Context(), r.PathValue("name")))
+}
+
+func (s *server) suspendWorkspace(w *web.Reply, r *http.Request) error {
+	return w.OK(s.Manager.SuspendWorkspace(r.Context(), r.PathValue("name")))
+}
+
+func (s *server) resumeWorkspace(w *web.Reply, r *http.Request) error {
+	return w.OK(s.Manager.ResumeWorkspace(r.Context(), r.PathValue("name")))
+}

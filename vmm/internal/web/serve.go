@@ -1,0 +1,172 @@
+package web
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+)
+
+// statusGone is recorded for a caller that left before its answer, as nginx does.
+const statusGone = 499
+
+// A Listener is one way in.
+type Listener struct {
+	net.Listener
+	// Name is what the log calls it.
+	Name  string
+	Guard Guard
+}
+
+// Config is what [Serve] needs.
+type Config struct {
+	Routes []Route
+	// Observe hears of each request as it ends. The pattern is empty if it
+	// matched no route, or was not let in.
+	Observe func(pattern string, status int, took time.Duration)
+	Log     *slog.Logger
+}
+
+type server struct {
+	Config
+	router  router
+	tally   tally
+	buffers *semaphore.Weighted
+}
+
+// Serve answers on the listeners until ctx ends. It closes them, and returns
+// when every handler has.
+func Serve(ctx context.Context, cfg Config, listeners ...Listener) error {
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	requests, cancelRequests := context.WithCancelCause(context.WithoutCancel(ctx))
+	s := &server{
+		Config: cfg, router: newRouter(cfg.Routes),
+		tally: tally{perSandbox: map[string]int{}}, buffers: semaphore.NewWeighted(sharedBytes),
+	}
+
+	var accepting sync.WaitGroup
+	servers, failures := make([]*http.Server, len(listeners)), make([]error, len(listeners))
+	for i, l := range listeners {
+		servers[i] = &http.Server{
+			Handler:           http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.handle(l, w, r) }),
+			BaseContext:       func(net.Listener) context.Context { return requests },
+			ConnState:         (&lobby{places: map[net.Conn]*list.Element{}}).track,
+			ReadHeaderTimeout: patience,
+			IdleTimeout:       idleTimeout,
+			MaxHeaderBytes:    maxHeaderBytes,
+			ErrorLog:          slog.NewLogLogger(cfg.Log.Handler(), slog.LevelWarn),
+
+			DisableGeneralOptionsHandler: true,
+		}
+		accepting.Go(func() {
+			if err := servers[i].Serve(l.Listener); ctx.Err() == nil {
+				failures[i] = err
+				end()
+			}
+		})
+	}
+	<-ctx.Done()
+
+	closeAll := func() {
+		for _, server := range servers {
+			_ = server.Close() // only a listener's Close can fail
+		}
+	}
+	s.tally.end()
+	cancelRequests(errEnding)
+	impatience := time.AfterFunc(farewell, closeAll)
+	s.tally.running.Wait()
+	impatience.Stop()
+	closeAll()
+	accepting.Wait()
+	return errors.Join(failures...)
+}
+
+func (s *server) handle(l Listener, out http.ResponseWriter, r *http.Request) {
+	since, id := time.Now(), requestID(r)
+	r = r.WithContext(context.WithValue(r.Context(), idKey{}, id))
+	w := &Reply{out: out, buffers: s.buffers, acceptsEvents: strings.Contains(r.Header.Get("Accept"), api.EventStream)}
+	w.Header().Set(idHeader, id)
+	// What a guest printed must never be taken for a web page.
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	if r.ContentLength != 0 {
+		// net/http lifts this at the body's end.
+		_ = w.control().SetReadDeadline(since.Add(patience))
+	}
+
+	route := s.router.find(r)
+	err := l.Guard.judge(w, r, route)
+	if err != nil {
+		route = Route{}
+	} else if leave, full := s.tally.admit(route, r.PathValue("id")); full != nil {
+		err = full
+	} else {
+		defer leave()
+	}
+	defer func() {
+		for _, undo := range w.onEnd {
+			undo()
+		}
+	}()
+	if err == nil {
+		err = route.Handle(w, r)
+	} else {
+		w.hangUp()
+	}
+
+	if cause := context.Cause(r.Context()); err != nil && errors.Is(cause, errEnding) {
+		err = cause
+	} else if err != nil && cause != nil && StatusOf(err) >= http.StatusInternalServerError {
+		err = Refuse(statusGone, "the caller has gone")
+	}
+	status, begun := w.sent(), w.sent() != 0
+	if err != nil && (!begun || StatusOf(err) != statusGone) {
+		status = StatusOf(err)
+	}
+	// Before a refusal is sent, so that whoever has read one finds it in the log.
+	s.record(l, r, route, status, err, time.Since(since))
+	switch {
+	case err == nil, w.sent() == http.StatusSwitchingProtocols:
+	case begun:
+		panic(http.ErrAbortHandler) // the only way to tell the caller that the body is cut short
+	default:
+		w.Finish(status, api.Error{Message: err.Error()})
+	}
+}
+
+// record logs a request's path but never its query, its other headers or its
+// body, which may hold tokens and secrets.
+func (s *server) record(l Listener, r *http.Request, route Route, status int, err error, took time.Duration) {
+	s.Observe(route.Pattern, status, took)
+	level := slog.LevelDebug
+	switch {
+	case status == http.StatusInternalServerError:
+		level = slog.LevelError
+	case status == http.StatusUnauthorized, status == http.StatusForbidden, status == http.StatusServiceUnavailable:
+		level = slog.LevelWarn
+	case route.Pattern != "" && (r.Method != http.MethodGet && r.Method != http.MethodHead || route.has(Acts)):
+		level = slog.LevelInfo
+	}
+	if !s.Log.Enabled(r.Context(), level) {
+		return
+	}
+	attrs := []any{"method", fmt.Sprintf("%.16s", r.Method), "path", fmt.Sprintf("%.256s", r.URL.Path), "status", status, "took_us", api.Micros(took), "listener", l.Name}
+	if _, _, notTCP := net.SplitHostPort(r.RemoteAddr); notTCP == nil {
+		attrs = append(attrs, "caller", r.RemoteAddr)
+	}
+	if err != nil && level > slog.LevelInfo {
+		attrs = append(attrs, "error", err)
+	}
+	s.Log.Log(r.Context(), level, "request", attrs...)
+}
