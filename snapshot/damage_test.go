@@ -188,3 +188,18 @@ func FuzzFiles(f *testing.F) {
 		}
 	})
 }
+
+func TestFilledHolesChangeNothing(t *testing.T) {
+	st := openStore(t, t.TempDir())
+	all, scattered := write{0, 2000, 1, 0, false}, write{0, 400, 5, 2, false}
+	s := next(t, blank(t, 2000, 0, nil), all, scattered)
+	commit(t, st, s, "t")
+	file := st.path(layersDir, s.layers[0].id)
+	sparse := spaceTaken(file)
+	rewrite(t, file, func(data []byte) []byte { return data })
+	if spaceTaken(file) < 4*sparse {
+		t.Fatalf("the layer took %d bytes with holes and %d without", sparse, spaceTaken(file))
+	}
+	must(t, st.Close())
+	wantContents(t, load(t, openStore(t, st.dir), "t"), scattered)
+}
