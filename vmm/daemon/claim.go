@@ -34,7 +34,7 @@ type claim struct {
 }
 
 func claimHome(ctx context.Context, home string, notify func(string)) (_ *claim, err error) {
-	if err := os.MkdirAll(home, 0o700); err != nil {
+	if err := makeDurably(home); err != nil {
 		return nil, fmt.Errorf("make the home: %w", err)
 	}
 	door, err := takeDoor(ctx, home, notify)

@@ -180,6 +180,7 @@ func TestParseDuration(t *testing.T) {
 	for text, want := range map[string]time.Duration{
 		"30": 30 * time.Second, " 1.5 ": 1500 * time.Millisecond, "1h30m": 90 * time.Minute, "250ms": 250 * time.Millisecond,
 		"": 0, "0": 0, "-1s": 0, "soon": 0, "NaN": 0, "1e99": 0,
+		"2d": 48 * time.Hour, "1d12h": 36 * time.Hour, "0.5d": 12 * time.Hour, "d": 0, "-1d": 0, "1d5": 0, "1d-1h": 0, "999999d": 0,
 	} {
 		if got, err := ParseDuration(text); got != want || (err != nil) != (want == 0) {
 			t.Errorf("%q is %v, %v; want %v", text, got, err, want)

@@ -81,3 +81,23 @@ func (n note) checkHost(cfg Config) error {
 func (n note) movesStore(cfg Config) bool {
 	return cfg.SnapshotRoot != "" && cfg.SnapshotRoot != n.storeDir(cfg.Home)
 }
+
+// makeDurably is os.MkdirAll, and syncs the parent of each folder that it makes.
+// Otherwise a power cut could take a new folder, with the tags that were synced in it.
+func makeDurably(dir string) error {
+	if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return os.MkdirAll(dir, 0o700) // makes nothing, and says what is wrong
+	}
+	if err := makeDurably(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	parent, err := os.Open(filepath.Dir(dir))
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	return parent.Sync()
+}

@@ -61,6 +61,9 @@ func serve(ctx context.Context, cfg Config, ready func()) (err error) {
 		cfg.Notify("using the emulated host, which is slower: " + s.Status.HostReason)
 	}
 
+	if err := makeDurably(s.Status.SnapshotRoot); err != nil {
+		return fmt.Errorf("make the store: %w", err)
+	}
 	logs, err := openLog(filepath.Join(cfg.Home, logName), cfg.Log)
 	if err != nil {
 		return err

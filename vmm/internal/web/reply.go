@@ -45,6 +45,13 @@ func (w *Reply) Header() http.Header { return w.out.Header() }
 
 func (w *Reply) control() *http.ResponseController { return http.NewResponseController(w.out) }
 
+// end frees what the request holds.
+func (w *Reply) end() {
+	for _, free := range w.onEnd {
+		free()
+	}
+}
+
 // Progress tells a caller that accepts an event stream what its request is doing.
 func (w *Reply) Progress(p api.Progress) {
 	w.mu.Lock()

@@ -4,12 +4,13 @@ import (
 	"container/list"
 	"context"
 	"errors"
-	"fmt"
+	"log"
 	"log/slog"
 	"net"
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -42,6 +43,8 @@ type server struct {
 	router  router
 	tally   tally
 	buffers *semaphore.Weighted
+	// lastStranger is when a caller that was not let in was last logged, in Unix seconds.
+	lastStranger atomic.Int64
 }
 
 // Serve answers on the listeners until ctx ends. It closes them, and returns
@@ -65,7 +68,7 @@ func Serve(ctx context.Context, cfg Config, listeners ...Listener) error {
 			ReadHeaderTimeout: patience,
 			IdleTimeout:       idleTimeout,
 			MaxHeaderBytes:    maxHeaderBytes,
-			ErrorLog:          slog.NewLogLogger(cfg.Log.Handler(), slog.LevelWarn),
+			ErrorLog:          log.New(complaints{s}, "", 0),
 
 			DisableGeneralOptionsHandler: true,
 		}
@@ -114,11 +117,7 @@ func (s *server) handle(l Listener, out http.ResponseWriter, r *http.Request) {
 	} else {
 		defer leave()
 	}
-	defer func() {
-		for _, undo := range w.onEnd {
-			undo()
-		}
-	}()
+	defer w.end()
 	if err == nil {
 		err = route.Handle(w, r)
 	} else {
@@ -143,30 +142,4 @@ func (s *server) handle(l Listener, out http.ResponseWriter, r *http.Request) {
 	default:
 		w.Finish(status, api.Error{Message: err.Error()})
 	}
-}
-
-// record logs a request's path but never its query, its other headers or its
-// body, which may hold tokens and secrets.
-func (s *server) record(l Listener, r *http.Request, route Route, status int, err error, took time.Duration) {
-	s.Observe(route.Pattern, status, took)
-	level := slog.LevelDebug
-	switch {
-	case status == http.StatusInternalServerError:
-		level = slog.LevelError
-	case status == http.StatusUnauthorized, status == http.StatusForbidden, status == http.StatusServiceUnavailable:
-		level = slog.LevelWarn
-	case route.Pattern != "" && (r.Method != http.MethodGet && r.Method != http.MethodHead || route.has(Acts)):
-		level = slog.LevelInfo
-	}
-	if !s.Log.Enabled(r.Context(), level) {
-		return
-	}
-	attrs := []any{"method", fmt.Sprintf("%.16s", r.Method), "path", fmt.Sprintf("%.256s", r.URL.Path), "status", status, "took_us", api.Micros(took), "listener", l.Name}
-	if _, _, notTCP := net.SplitHostPort(r.RemoteAddr); notTCP == nil {
-		attrs = append(attrs, "caller", r.RemoteAddr)
-	}
-	if err != nil && level > slog.LevelInfo {
-		attrs = append(attrs, "error", err)
-	}
-	s.Log.Log(r.Context(), level, "request", attrs...)
 }
