@@ -111,23 +111,6 @@ func (s *server) resume(ctx context.Context) error {
 	return nil
 }
 
-func (s *server) wake(ctx context.Context, hostname string) error {
-	if err := s.machine.Resume(ctx); err != nil {
-		return err
-	}
-	s.paused.Store(false)
-	return s.whileAlive(ctx, func(ctx context.Context) error {
-		switch {
-		case s.workload() != "":
-			return s.mailbox.Ping(ctx)
-		case hostname != "":
-			return s.machine.Agent().Renew(ctx, hostname)
-		default:
-			return s.machine.Agent().SetClock(ctx)
-		}
-	})
-}
-
 func (s *server) exec(ctx context.Context, c *call) error {
 	return s.whileAlive(ctx, func(ctx context.Context) error {
 		var stdout, stderr bytes.Buffer
@@ -150,7 +133,7 @@ func (s *server) connectAgent(ctx context.Context, c *call) error {
 		_, _ = c.conn.Read(make([]byte, 1))
 		cancel()
 	}()
-	agent, err := s.machine.Agent().Dial(dialing)
+	agent, err := s.agent().Dial(dialing)
 	if err != nil {
 		return err
 	}

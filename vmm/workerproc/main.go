@@ -28,6 +28,8 @@ type server struct {
 
 	guest  atomic.Pointer[string] // its workload, "" for Linux; nil while empty
 	paused atomic.Bool
+	// dialled holds connections to the agent that no call has used yet.
+	dialled chan io.ReadWriteCloser
 }
 
 // Main serves on the descriptors that the daemon handed over. The daemon ends a
@@ -38,7 +40,7 @@ func Main() error {
 	if err != nil {
 		return errors.New("this program is started by the ramify daemon; run ramify instead")
 	}
-	s := &server{}
+	s := &server{dialled: make(chan io.ReadWriteCloser, dialsAhead)}
 	if _, err := control.Receive(lifeline, &s.shape); err != nil {
 		return err
 	}
@@ -193,9 +195,8 @@ func (s *server) dispatch(ctx context.Context, c *call) error {
 		return s.capture(ctx, c)
 	case control.Greet, control.Ping:
 		return s.greet(ctx, c)
-	case control.Pause:
-		s.paused.Store(true)
-		return s.machine.Pause(ctx)
+	case control.Park:
+		return s.park(ctx)
 	case control.Resume:
 		return s.resume(ctx)
 	case control.Wake:

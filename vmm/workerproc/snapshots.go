@@ -19,6 +19,7 @@ func (s *server) restore(ctx context.Context, c *call) error {
 		return err
 	}
 	defer snap.Close()
+	s.hangUp()
 	if err := s.machine.Restore(ctx, snap); err != nil {
 		return err
 	}

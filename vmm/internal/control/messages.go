@@ -55,8 +55,9 @@ const (
 	Capture Op = "capture"
 	Greet   Op = "greet"
 	Ping    Op = "ping"
-	Pause   Op = "pause"
 	Resume  Op = "resume"
+	// Park pauses a guest, ready for a quick Wake.
+	Park Op = "park"
 	// Wake resumes a paused guest and is answered once the guest has been. With a
 	// Hostname, a Linux guest gets a new identity in the same round trip.
 	Wake Op = "wake"

@@ -150,7 +150,7 @@ func TestOpenClearsWhatAKilledDaemonLeft(t *testing.T) {
 	}
 }
 
-func TestLinuxIsRefusedWhereItCannotRun(t *testing.T) {
+func TestAHostThatCannotRunLinuxRefusesIt(t *testing.T) {
 	m := openIn(t, t.TempDir())
 	m.cfg.NoLinux = "use the emulated host"
 	commitBlank(t, m, note{}.tag("t"))

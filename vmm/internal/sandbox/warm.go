@@ -66,7 +66,7 @@ func (m *Manager) warmUp(ctx context.Context, p *warmPool) (_ *warm, err error) 
 // that its first caller would.
 func (w *warm) rehearse(ctx context.Context) error {
 	for range rehearsals {
-		if err := w.worker.Pause(ctx); err != nil {
+		if err := w.worker.Park(ctx); err != nil {
 			return err
 		}
 		began := time.Now()
@@ -82,7 +82,7 @@ func (w *warm) rehearse(ctx context.Context) error {
 			return err
 		}
 	}
-	return w.worker.Pause(ctx)
+	return w.worker.Park(ctx)
 }
 
 // wake is a claim's health check. An empty hostname leaves the VM its own.
@@ -99,7 +99,7 @@ func (m *Manager) recheck(p *warmPool) {
 		if err == nil {
 			ctx, cancel := context.WithTimeout(p.life, w.wakeTimeout)
 			defer cancel()
-			err = w.worker.Pause(ctx)
+			err = w.worker.Park(ctx)
 		}
 		if p.life.Err() != nil {
 			return true // the pool discards it

@@ -50,9 +50,9 @@ func (w *Worker) Ping(ctx context.Context) error {
 	return w.do(ctx, control.Request{Op: control.Ping}, control.Attachment{})
 }
 
-// Pause stops the guest and its clocks.
-func (w *Worker) Pause(ctx context.Context) error {
-	return w.do(ctx, control.Request{Op: control.Pause}, control.Attachment{})
+// Park stops a running guest and its clocks, ready for a quick Wake.
+func (w *Worker) Park(ctx context.Context) error {
+	return w.do(ctx, control.Request{Op: control.Park}, control.Attachment{})
 }
 
 // Resume lets a paused guest go on, and steps a Linux guest's wall clock.
