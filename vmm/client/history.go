@@ -12,6 +12,8 @@ import (
 type HistoryFilter struct {
 	// Kind is [api.KindSandbox] or [api.KindSnapshot].
 	Kind string
+	// LiveOnly leaves out what has ended.
+	LiveOnly bool
 	// Labels must all match.
 	Labels map[string]string
 	// Limit keeps only the newest entries that match.
@@ -29,7 +31,7 @@ func (f HistoryFilter) rejects(e api.HistoryEntry) bool {
 
 // History lists sandboxes and snapshots, present and past, newest first.
 func (c *Client) History(ctx context.Context, f HistoryFilter) ([]api.HistoryEntry, error) {
-	p := route("history")
+	p := route("history").with("live_only", f.LiveOnly)
 	if f.Kind != "" {
 		p = p.with("kind", f.Kind)
 	}
