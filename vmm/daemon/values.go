@@ -54,7 +54,7 @@ func parseAddress(text string) (string, error) {
 // ParseDuration reads a time of more than zero, such as "30s", "1h30m" or
 // "1d12h". A bare number is seconds.
 func ParseDuration(text string) (time.Duration, error) {
-	const day = 24 * time.Hour
+	const hoursADay = 24
 	bad := fmt.Errorf("%q is not a time of more than zero, such as 30s or 5m", text)
 	rest := strings.TrimSpace(text)
 	if _, err := strconv.ParseFloat(rest, 64); err == nil {
@@ -63,10 +63,10 @@ func ParseDuration(text string) (time.Duration, error) {
 	var days time.Duration
 	if count, after, ok := strings.Cut(rest, "d"); ok {
 		hours, err := time.ParseDuration(count + "h")
-		if err != nil || strings.Trim(count, "0123456789.") != "" || hours > math.MaxInt64/(day/time.Hour) {
+		if err != nil || strings.Trim(count, "0123456789.") != "" || hours > math.MaxInt64/hoursADay {
 			return 0, bad
 		}
-		days, rest = hours*(day/time.Hour), "0s"+after
+		days, rest = hours*hoursADay, "0s"+after
 	}
 	d, err := time.ParseDuration(rest)
 	if err != nil || days+d <= 0 {

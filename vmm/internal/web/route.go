@@ -27,13 +27,14 @@ const (
 	Socket = TokenInQuery | Stream
 )
 
-// AnyMethod, in the place of a pattern's method, matches them all.
-const AnyMethod = "ANY"
+// anyMethod, in the place of a pattern's method, matches them all.
+const anyMethod = "ANY"
 
 // A Route is one row of the route table.
 type Route struct {
-	// Pattern is a method and a path, such as "GET /v1/sandboxes/{id}". A last
-	// element such as {rest...} matches any number of them. {id} is always a sandbox.
+	// Pattern is a method and a path, such as "GET /v1/sandboxes/{id}". The method
+	// may be ANY, a last element such as {rest...} matches any number of them, and
+	// {id} is always a sandbox.
 	Pattern string
 	Handle  Handler
 	Traits  Traits
@@ -87,7 +88,7 @@ func (table router) find(r *http.Request) Route {
 		if !ok {
 			continue
 		}
-		if e.method != r.Method && e.method != AnyMethod && (r.Method != http.MethodHead || !e.has(Public)) {
+		if e.method != r.Method && e.method != anyMethod && (r.Method != http.MethodHead || !e.has(Public)) {
 			others[e.method] = true
 			continue
 		}
