@@ -82,6 +82,7 @@ func boot(children *reaper, warn func(error)) (*agent, *vsock.Listener, error) {
 	if err := prepareSystem(); err != nil {
 		return nil, nil, err
 	}
+	calmMonitor()
 	machine, err := openKernel()
 	if err != nil {
 		return nil, nil, err
