@@ -25,7 +25,7 @@ ABOVE_VMM = $(filter-out $(RING3),$(call packages,./vmm/...))
 END_TO_END = $(filter-out $(RING3),$(call packages,./tests/...))
 LINUX = $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*linuxguest' .)))
 
-.PHONY: build demo test test-unit test-kvm test-linux test-e2e lint soak mutate fuzz clean emuexec test-setup
+.PHONY: build demo test test-unit test-kvm test-linux test-e2e lint soak mutate fuzz bench clean emuexec test-setup
 # Guests compete for the same cores, so whatever starts them runs alone.
 .NOTPARALLEL:
 
@@ -61,6 +61,18 @@ soak: test-setup
 
 mutate: test-setup
 	go run ./tests/mutate
+
+# Each run has a home of its own. The workload guest runs on direct KVM if there is any.
+bench: test-setup
+	@run() ( \
+		export RAMIFY_HOME=$$(mktemp -d); \
+		trap 'ramify shutdown --discard >/dev/null; rm -rf "$$RAMIFY_HOME"' EXIT; trap exit INT TERM; \
+		ramify bench "$$@"; \
+	); \
+	direct=kvm; [ "$$($(EMUEXEC) -probe)" != none ] || direct=auto; \
+	(export RAMIFY_HOST=$${RAMIFY_HOST:-$$direct}; run load --workload idle -c 16 -n 5000) && \
+	run load -c 4 -n 200 && \
+	run first-exec
 
 # go test takes one fuzz target at a time.
 fuzz: test-setup
