@@ -59,12 +59,14 @@ type board struct {
 	announced latch // the agent is listening
 }
 
-func newBoard(mem *dirtylog.Memory, disk devices.Disk, line func(gsi uint32) func(bool), custom []func(*dirtylog.Memory) Device) *board {
+// newBoard makes the devices. booted is called when the agent announces itself.
+func newBoard(mem *dirtylog.Memory, disk devices.Disk, line func(gsi uint32) func(bool), booted func(), custom []func(*dirtylog.Memory) Device) *board {
 	b := &board{console: devices.NewConsole(consoleBytes)}
 	b.serial = devices.NewSerial(line(serialGSI), b.console)
 	b.genID = devices.NewGenID(mem, genIDAddr, line(genIDGSI))
 	b.vsock = devices.NewVsock(mem, line(virtioGSI+vsockSlot), func(port uint32) {
 		if port == wire.ReadyPort {
+			booted()
 			b.announced.set(true)
 		}
 	})

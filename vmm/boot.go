@@ -53,6 +53,7 @@ func (m *Machine) Boot(ctx context.Context, guest Guest) (err error) {
 		m.end(Dead, fmt.Sprintf("the boot failed: %v", err))
 		return err
 	}
+	m.placeVCPUs()
 	m.board.resume()
 	_, err = m.stop(func() (bool, error) { return false, nil })
 	return err

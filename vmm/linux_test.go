@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/snapshot"
 )
@@ -68,8 +70,8 @@ func TestLinuxResumesFromAnyInstantOfBoot(t *testing.T) {
 	instants, boots := 0, 0
 	for ; instants < *bootInstants; boots++ {
 		r := bootLinux(t, Config{Memory: 128 << 20, CPUs: 2 - boots%2}, "")
-		// The first instants are microseconds apart, the later ones up to a second.
-		for gap := 50 * time.Microsecond; !r.board.announced.get(); gap = min(2*gap, time.Second) {
+		// The first instants are microseconds apart, the later ones up to two seconds.
+		for gap := 50 * time.Microsecond; !r.board.announced.get(); gap = min(2*gap, 2*time.Second) {
 			r = r.hop(SnapshotOptions{Mode: modes[instants%2]})
 			instants++
 			select {
@@ -84,6 +86,29 @@ func TestLinuxResumesFromAnyInstantOfBoot(t *testing.T) {
 		must(t, r.Close())
 	}
 	t.Logf("%d resumes from instants of %d boots, none dead", instants, boots)
+}
+
+func TestLinuxBootsOnOneEmulatedCPUAndThenSpreads(t *testing.T) {
+	r := bootLinux(t, Config{Memory: 128 << 20, CPUs: 2}, "").hop(SnapshotOptions{})
+	status, err := os.ReadFile("/proc/cpuinfo")
+	must(t, err)
+	if emulated := strings.Contains(string(status), "QEMU"); emulated && r.huddle == nil {
+		t.Fatal("the software CPU was not recognised")
+	} else if !emulated {
+		return
+	}
+	used := func() int {
+		var first, second unix.CPUSet
+		must(t, errors.Join(unix.SchedGetaffinity(r.huddle.threads[0], &first), unix.SchedGetaffinity(r.huddle.threads[1], &second)))
+		if first != second {
+			t.Errorf("the vCPUs may run on %v and %v", first, second)
+		}
+		return first.Count()
+	}
+	booting := used()
+	if r.sh("true"); booting != 1 || used() != r.huddle.all.Count() {
+		t.Errorf("the guest booted on %d CPUs and runs on %d", booting, used())
+	}
 }
 
 // A line below 16 also reaches the PIC, which hands it to a guest that has not

@@ -25,6 +25,7 @@ type Machine struct {
 	disk   *cow.Disk
 	board  *board
 	gate   *gate
+	huddle *huddle
 
 	life    context.Context // ends with the guest; its cause is an *End
 	finish  context.CancelCauseFunc
@@ -85,7 +86,7 @@ func (m *Machine) build() (err error) {
 	}
 	m.disk = cow.New(m.config.TempFile)
 	m.undo = append(m.undo, m.cpus.Close, m.disk.Close)
-	m.board = newBoard(m.mem, m.disk, m.line, m.config.Devices)
+	m.board = newBoard(m.mem, m.disk, m.line, func() { m.huddle.set(false) }, m.config.Devices)
 	m.startThreads()
 	return nil
 }
@@ -98,6 +99,7 @@ func (m *Machine) teardown() (err error) {
 	m.end(Closed, "the machine was closed")
 	m.threads.Wait()
 	m.turn <- struct{}{}
+	m.huddle.set(false) // the threads go back to the runtime
 	m.setBase(nil)
 	for _, undo := range slices.Backward(m.undo) {
 		err = errors.Join(err, undo())

@@ -91,6 +91,7 @@ func (m *Machine) restore(s *snapshot.Snapshot, state *machineState) (err error)
 	if err := errors.Join(m.board.restore(&state.board), m.board.genID.Renew()); err != nil {
 		return err
 	}
+	m.placeVCPUs()
 	m.board.genID.Notify()
 	return errors.Join(m.cpus.LoadTime(&state.cpus.Time), m.cpus.NotePause())
 }

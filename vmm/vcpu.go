@@ -34,6 +34,7 @@ func (m *Machine) startThreads() {
 		})
 	}
 	m.gate.awaitParked()
+	m.huddle = newHuddle(threads)
 }
 
 // run runs a vCPU until the gate wants it.

@@ -1,0 +1,70 @@
+package vmm
+
+import (
+	"bufio"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// softwareCPU reports whether this host's own processor is QEMU's software one.
+var softwareCPU = sync.OnceValue(func() bool {
+	f, err := os.Open("/proc/cpuinfo")
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	for lines := bufio.NewScanner(f); lines.Scan(); {
+		if strings.HasPrefix(lines.Text(), "model name") {
+			return strings.Contains(lines.Text(), "QEMU TCG")
+		}
+	}
+	return false
+})
+
+// A huddle keeps a booting guest's vCPUs on one CPU of an emulated host.
+//
+// QEMU can keep a stale translation of code that one of its CPUs writes while
+// another translates it. Linux patches itself many times as it boots, and
+// then dies of a breakpoint that is no longer there. One CPU cannot race with
+// itself. A nil huddle does nothing.
+type huddle struct {
+	threads  []int
+	one, all unix.CPUSet
+}
+
+func newHuddle(threads []int) *huddle {
+	h := &huddle{threads: threads}
+	if len(threads) < 2 || !softwareCPU() || unix.SchedGetaffinity(threads[0], &h.all) != nil {
+		return nil
+	}
+	for cpu, skip := 0, rand.N(h.all.Count()); skip >= 0; cpu++ {
+		if h.all.IsSet(cpu) {
+			if skip--; skip < 0 {
+				h.one.Set(cpu)
+			}
+		}
+	}
+	return h
+}
+
+func (h *huddle) set(together bool) {
+	if h == nil {
+		return
+	}
+	cpus := &h.all
+	if together {
+		cpus = &h.one
+	}
+	for _, thread := range h.threads {
+		_ = unix.SchedSetaffinity(thread, cpus) // the guest can run either way
+	}
+}
+
+// placeVCPUs huddles them until a Linux guest's agent has announced itself.
+func (m *Machine) placeVCPUs() {
+	m.huddle.set(m.workload == "" && !m.board.announced.get())
+}
