@@ -58,6 +58,7 @@ soak: test-setup
 	$(SOAK) $(ON_RING3) -run TestModel ./vmm -rapid.checks 300 -rapid.seed 0
 	$(SOAK) -tags soak -run SoakLinux ./tests/soak
 	$(SOAK) $(ON_LINUX) -run AnyInstantOfBoot ./vmm -boot-instants 100
+	$(SOAK) ./tests/clocks -suspension 5m
 
 mutate: test-setup
 	go run ./tests/mutate
