@@ -20,8 +20,11 @@ import (
 )
 
 // deviceLoad keeps the entropy device, the disk and the console busy. /sealed
-// always holds 64 KiB followed by their checksum.
-const deviceLoad = `while :; do
+// always holds 64 KiB followed by their checksum. It first ends the load that the
+// VM inherited, or each generation would have one more.
+const deviceLoad = `[ ! -e /dev/shm/load ] || kill $(cat /dev/shm/load) 2>/dev/null || true
+echo $$ > /dev/shm/load
+while :; do
 	{ head -c 1024 /dev/hwrng; head -c 64512 /dev/urandom; } > /draft.$0
 	sum=$(md5sum < /draft.$0)
 	echo "$sum" >> /draft.$0
@@ -31,11 +34,10 @@ const deviceLoad = `while :; do
 	echo
 done`
 
-// checkSeal reads /sealed from the disk, not from the guest's cache.
-const checkSeal = `ln /sealed /held.$0
-dd if=/held.$0 of=/dev/shm/copy bs=128k iflag=direct status=none
-test "$(head -c 65536 /dev/shm/copy | md5sum)" = "$(tail -c +65537 /dev/shm/copy)"
-rm /held.$0`
+// checkSeal reads /sealed from the disk, not from the guest's cache. It opens
+// the file once, since the load goes on replacing it.
+const checkSeal = `dd if=/sealed of=/dev/shm/copy bs=128k iflag=direct status=none
+test "$(head -c 65536 /dev/shm/copy | md5sum)" = "$(tail -c +65537 /dev/shm/copy)"`
 
 func (r *run) bootLinux() string {
 	r.Helper()
@@ -119,7 +121,7 @@ func TestSoakLinuxBranches(t *testing.T) {
 		b := r.branch(source, api.BranchRequest{N: 1, Mode: r.mode(15), Verify: true})
 		pages, blocks = pages+b.DirtyPages, blocks+b.DirtyBlocks
 		child := b.Children[0]
-		r.exec(child, "sh", "-ec", checkSeal, child)
+		r.exec(child, "sh", "-ec", checkSeal)
 		if i%perGeneration != perGeneration/2 {
 			r.remove(child)
 			continue
@@ -154,7 +156,7 @@ func TestSoakLinuxResumes(t *testing.T) {
 				r.remove(vm.ID)
 				continue
 			}
-			r.exec(vm.ID, "sh", "-ec", checkSeal, vm.ID)
+			r.exec(vm.ID, "sh", "-ec", checkSeal)
 			r.remove(source)
 			source = vm.ID
 		}
