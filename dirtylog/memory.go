@@ -24,7 +24,8 @@ const (
 // number, counted through RAM without regard to the hole below 4 GiB.
 type Memory struct {
 	*mapping
-	alone bool // this handle came from Alone, which holds writers
+	writer string
+	alone  bool // this handle came from Alone, which holds writers
 }
 
 // Lock order: writers, then life.
@@ -52,7 +53,13 @@ func NewMemory(size int64) (*Memory, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reserving %d MiB of guest memory: %w", size>>20, err)
 	}
-	return &Memory{mapping: &mapping{size: size, ram: ram, shadow: NewShadow(int(size / PageSize))}}, nil
+	return &Memory{writer: Host, mapping: &mapping{size: size, ram: ram, shadow: NewShadow(int(size / PageSize))}}, nil
+}
+
+// As returns another handle on the same RAM, whose writes a [Watch] credits to
+// writer. Each device has its own.
+func (m *Memory) As(writer string) *Memory {
+	return &Memory{mapping: m.mapping, writer: writer, alone: m.alone}
 }
 
 // Close releases the RAM, after any access in progress.
@@ -144,7 +151,7 @@ func (m *Memory) DiscardPages(r Run) error {
 func (m *Memory) Alone(do func(*Memory) error) error {
 	m.writers.Lock()
 	defer m.writers.Unlock()
-	return do(&Memory{mapping: m.mapping, alone: true})
+	return do(&Memory{mapping: m.mapping, writer: m.writer, alone: true})
 }
 
 // offset turns a guest-physical range into a position in RAM.
@@ -168,7 +175,7 @@ func (m *Memory) change(offset, n int, fill func([]byte) error) error {
 	return m.access(offset, n, func(ram []byte) error {
 		if n > 0 {
 			first := offset / PageSize
-			defer m.shadow.Mark(Run{first, (offset+n-1)/PageSize + 1 - first})
+			defer m.shadow.mark(m.writer, Run{first, (offset+n-1)/PageSize + 1 - first})
 		}
 		return fill(ram)
 	})

@@ -26,8 +26,9 @@ type Shadow struct {
 	views   []*View // guarded by mu
 	fresh   *Set    // guarded by mu; empty between calls
 
-	markMu sync.Mutex
-	marked *Set // guarded by markMu
+	markMu  sync.Mutex
+	marked  *Set     // guarded by markMu
+	watches []*Watch // guarded by markMu
 }
 
 // NewShadow returns a shadow over the given number of pages.
@@ -44,10 +45,15 @@ func (s *Shadow) Track(t Tracker) {
 
 // Mark records a write to r. Call it after the write: a consumer may take the
 // mark and copy the page at once, and would miss bytes that arrive later.
-func (s *Shadow) Mark(r Run) {
+func (s *Shadow) Mark(r Run) { s.mark(Host, r) }
+
+func (s *Shadow) mark(writer string, r Run) {
 	s.markMu.Lock()
 	defer s.markMu.Unlock()
 	s.marked.Add(r)
+	for _, w := range s.watches {
+		w.of(writer).Add(r)
+	}
 }
 
 // Harvest moves the tracker's pages into every view. A tracker that fails may
@@ -67,9 +73,12 @@ func (s *Shadow) Harvest() error {
 	return err
 }
 
-// publish hands the fresh and the marked pages to every view. It needs mu.
+// publish hands the fresh and the marked pages to every consumer. It needs mu.
 func (s *Shadow) publish() {
 	s.markMu.Lock()
+	for _, w := range s.watches {
+		w.of(Guest).Union(s.fresh)
+	}
 	s.fresh.Union(s.marked)
 	s.marked.Clear()
 	s.markMu.Unlock()

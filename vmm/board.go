@@ -63,18 +63,18 @@ type board struct {
 func newBoard(mem *dirtylog.Memory, disk devices.Disk, line func(gsi uint32) func(bool), booted func(), custom []func(*dirtylog.Memory) Device) *board {
 	b := &board{console: devices.NewConsole(consoleBytes)}
 	b.serial = devices.NewSerial(line(serialGSI), b.console)
-	b.genID = devices.NewGenID(mem, genIDAddr, line(genIDGSI))
-	b.vsock = devices.NewVsock(mem, line(virtioGSI+vsockSlot), func(port uint32) {
+	b.genID = devices.NewGenID(mem.As("genid"), genIDAddr, line(genIDGSI))
+	b.vsock = devices.NewVsock(mem.As("vsock"), line(virtioGSI+vsockSlot), func(port uint32) {
 		if port == wire.ReadyPort {
 			booted()
 			b.announced.set(true)
 		}
 	})
-	b.entropy = devices.NewEntropy(mem, line(virtioGSI+entropySlot))
-	b.block = devices.NewBlock(mem, line(virtioGSI+blockSlot), disk)
+	b.entropy = devices.NewEntropy(mem.As("entropy"), line(virtioGSI+entropySlot))
+	b.block = devices.NewBlock(mem.As("block"), line(virtioGSI+blockSlot), disk)
 	b.virtio = [...]device{vsockSlot: b.vsock, entropySlot: b.entropy, blockSlot: b.block}
-	for _, newDevice := range custom {
-		b.custom = append(b.custom, newDevice(mem))
+	for i, newDevice := range custom {
+		b.custom = append(b.custom, newDevice(mem.As(fmt.Sprint("custom", i))))
 	}
 	return b
 }

@@ -43,7 +43,7 @@ func (c command) op() command { return c & opMask }
 
 // NewDevice returns the device for the guest in mem.
 func NewDevice(mem *dirtylog.Memory) *Device {
-	return &Device{mem: mem, changed: make(chan struct{})}
+	return &Device{mem: mem.As("mailbox"), changed: make(chan struct{})}
 }
 
 // Access serves the guest's read or write of p, at an offset from [DeviceAddr].

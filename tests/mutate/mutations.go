@@ -21,7 +21,7 @@ func unmarked(mem, gpa, data string) string {
 	return mem + ".Peek(" + gpa + ", uint64(len(" + data + ")), func(ram []byte) error { copy(ram, " + data + "); return nil })"
 }
 
-const markMemory = "m.shadow.Mark(Run{first, (offset+n-1)/PageSize + 1 - first})"
+const markMemory = "m.shadow.mark(m.writer, Run{first, (offset+n-1)/PageSize + 1 - first})"
 
 var marks = []mutation{
 	mutate("mark: writes to memory", dirtylogTests, "dirtylog/memory.go", replace("defer "+markMemory, "_ = first")),
