@@ -15,7 +15,7 @@ ON_RING3 := -exec "'$(CURDIR)/$(EMUEXEC)' -need ring3"
 ON_LINUX := -exec "'$(CURDIR)/$(EMUEXEC)'" -tags linuxguest
 
 # These need a KVM that runs ring 3, which emuexec supplies if the host has none.
-RING3 := ./kvm ./guest/workload ./vmm ./vmm/doctor ./vmm/internal/cpu ./vmm/internal/loader ./vmm/internal/sandbox \
+RING3 := ./kvm ./dirtylog/trackertest ./guest/workload ./vmm ./vmm/doctor ./vmm/internal/cpu ./vmm/internal/loader ./vmm/internal/sandbox \
 	./tests/faults ./tests/order ./tests/pools
 # Tests that compile against the kernel's header need gcc, which only the real host has.
 HEADER_TESTS := ^TestKernelHeader

@@ -32,6 +32,7 @@ type Memory struct {
 type mapping struct {
 	size   int64
 	shadow *Shadow
+	sieve  *sieve // set by Attach, for a MappingTracker
 
 	writers sync.RWMutex // held shared by each write, and exclusively by Alone
 
@@ -177,7 +178,7 @@ func (m *Memory) change(offset, n int, fill func([]byte) error) error {
 			first := offset / PageSize
 			defer m.shadow.mark(m.writer, Run{first, (offset+n-1)/PageSize + 1 - first})
 		}
-		return fill(ram)
+		return m.sieve.pass(offset, ram, fill)
 	})
 }
 

@@ -82,6 +82,9 @@ func structFacts(t *testing.T) [][]fact {
 		whole[memoryRegion](t, "kvm_userspace_memory_region", "slot flags guest_phys_addr memory_size userspace_addr"),
 		whole[dirtyLog](t, "kvm_dirty_log", "slot dirty_bitmap"),
 		whole[deviceAttr](t, "kvm_device_attr", "group attr addr"),
+		whole[enableCapArg](t, "kvm_enable_cap", "cap args"),
+		whole[clearDirtyLogArg](t, "kvm_clear_dirty_log", "slot num_pages first_page dirty_bitmap"),
+		whole[ringEntry](t, "kvm_dirty_gfn", "flags slot offset"),
 		layout[runIO](t, exit("io"), "direction size port count data_offset"),
 		layout[runMMIO](t, exit("mmio"), "phys_addr data len is_write"),
 		layout[runInternalError](t, exit("internal"), "suberror ndata data"),
@@ -101,7 +104,7 @@ func constantFacts() (facts []fact) {
 		setUserMemoryRegion, setTSSAddr, setIdentityMapAddr, createIRQChip, irqLine, getIRQChip, setIRQChip, setClock, getClock,
 		runVCPU, getRegs, setRegs, getSregs, setSregs, getMSRs, setMSRs, getLAPIC, setLAPIC, setCPUID2, getMPState, setMPState,
 		getVCPUEvents, setVCPUEvents, getDebugRegs, setDebugRegs, setTSCKHz, getTSCKHz, getXSave, setXSave, getXCRs, setXCRs,
-		kvmclockCtrl, getXSave2, setDeviceAttr, getDeviceAttr,
+		kvmclockCtrl, getXSave2, setDeviceAttr, getDeviceAttr, enableCap, clearDirtyLog, resetDirtyRings,
 	} {
 		facts = append(facts, fact{r.name, r.number})
 	}
@@ -112,6 +115,7 @@ func constantFacts() (facts []fact) {
 		"DEBUGREGS": CapDebugRegs, "XSAVE": CapXSave, "XCRS": CapXCRs, "TSC_CONTROL": CapTSCControl, "GET_TSC_KHZ": CapGetTSCKHz,
 		"MAX_VCPUS": CapMaxVCPUs, "TSC_DEADLINE_TIMER": CapTSCDeadlineTimer, "KVMCLOCK_CTRL": CapKVMClockCtrl,
 		"VCPU_ATTRIBUTES": CapVCPUAttributes, "IMMEDIATE_EXIT": CapImmediateExit, "XSAVE2": CapXSave2,
+		"MANUAL_DIRTY_LOG_PROTECT2": CapManualDirtyLogProtect, "DIRTY_LOG_RING": CapDirtyLogRing,
 	} {
 		facts = append(facts, fact{"KVM_CAP_" + name, uintptr(c)})
 	}
@@ -126,7 +130,9 @@ func constantFacts() (facts []fact) {
 		"IRQCHIP_PIC_SLAVE": uintptr(ChipPICSlave), "IRQCHIP_IOAPIC": uintptr(ChipIOAPIC),
 		"MP_STATE_RUNNABLE": uintptr(MPRunnable), "MP_STATE_UNINITIALIZED": uintptr(MPUninitialized),
 		"MP_STATE_INIT_RECEIVED": uintptr(MPInitReceived), "MP_STATE_HALTED": uintptr(MPHalted),
-		"MP_STATE_SIPI_RECEIVED": uintptr(MPSIPIReceived),
+		"MP_STATE_SIPI_RECEIVED": uintptr(MPSIPIReceived), "EXIT_DIRTY_RING_FULL": exitDirtyRingFull,
+		"DIRTY_LOG_MANUAL_PROTECT_ENABLE": manualProtectEnable, "DIRTY_LOG_PAGE_OFFSET": dirtyRingPage,
+		"DIRTY_GFN_F_DIRTY": entryDirty, "DIRTY_GFN_F_RESET": entryReset,
 	} {
 		facts = append(facts, fact{"KVM_" + name, value})
 	}
@@ -135,7 +141,7 @@ func constantFacts() (facts []fact) {
 
 func TestKernelHeaderAgrees(t *testing.T) {
 	var source strings.Builder
-	source.WriteString("#include <stddef.h>\n#include <linux/kvm.h>\n")
+	source.WriteString("#include <stddef.h>\n#include <linux/const.h>\n#include <linux/kvm.h>\n")
 	for _, facts := range append(structFacts(t), constantFacts()) {
 		for _, f := range facts {
 			fmt.Fprintf(&source, "_Static_assert((%s) == %#xul, \"%[1]s is %#[2]x in Go\");\n", f.expression, f.value)

@@ -34,6 +34,10 @@ type HaltExit struct{}
 // ShutdownExit is a triple fault.
 type ShutdownExit struct{}
 
+// DirtyRingFullExit says that the vCPU cannot go on until entries of its
+// [DirtyRing] have been taken and reset.
+type DirtyRingFullExit struct{}
+
 // SystemEventExit is a guest's request or report through a paravirtual interface.
 type SystemEventExit struct {
 	Type SystemEvent
@@ -82,6 +86,7 @@ func (*IOExit) exit()            {}
 func (*MMIOExit) exit()          {}
 func (*HaltExit) exit()          {}
 func (*ShutdownExit) exit()      {}
+func (*DirtyRingFullExit) exit() {}
 func (*SystemEventExit) exit()   {}
 func (*FailEntryExit) exit()     {}
 func (*InternalErrorExit) exit() {}
@@ -97,6 +102,8 @@ func (e *MMIOExit) String() string {
 
 func (*HaltExit) String() string     { return "halt" }
 func (*ShutdownExit) String() string { return "triple fault" }
+
+func (*DirtyRingFullExit) String() string { return "full dirty ring" }
 
 func (e *SystemEventExit) String() string { return fmt.Sprintf("system event %d", e.Type) }
 

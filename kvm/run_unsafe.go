@@ -16,6 +16,7 @@ const (
 	exitFailEntry     = 9
 	exitInternalError = 17
 	exitSystemEvent   = 24
+	exitDirtyRingFull = 31
 )
 
 // runState is the start of struct kvm_run.
@@ -102,6 +103,8 @@ func (c *VCPU) decodeExit() Exit {
 		return &HaltExit{}
 	case exitShutdown:
 		return &ShutdownExit{}
+	case exitDirtyRingFull:
+		return &DirtyRingFullExit{}
 	case exitSystemEvent:
 		e.systemEvent.Type = *(*SystemEvent)(detail)
 		return &e.systemEvent

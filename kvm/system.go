@@ -42,6 +42,9 @@ const (
 	CapVCPUAttributes   Capability = 127
 	CapImmediateExit    Capability = 136
 	CapXSave2           Capability = 208
+
+	CapManualDirtyLogProtect Capability = 168
+	CapDirtyLogRing          Capability = 192
 )
 
 // System is an open /dev/kvm. Its methods, but for Close, may run concurrently.

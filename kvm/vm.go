@@ -1,6 +1,7 @@
 package kvm
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 
@@ -21,10 +22,13 @@ type VM struct {
 	// the check of a bitmap's length and the kernel's writing to it.
 	mu        sync.Mutex
 	slotPages map[uint32]int // guarded by mu
+
+	ringEntries int          // guarded by mu; zero without dirty rings
+	rings       []*DirtyRing // guarded by mu
 }
 
 // Close releases the machine, which the kernel destroys once its vCPUs are closed too.
-func (vm *VM) Close() error { return vm.fd.close() }
+func (vm *VM) Close() error { return errors.Join(vm.unmapRings(), vm.fd.close()) }
 
 // Capability is like [System.Capability], for this machine.
 func (vm *VM) Capability(c Capability) (int, error) {
@@ -123,6 +127,9 @@ func (vm *VM) CreateVCPU(id int) (*VCPU, error) {
 	if err != nil {
 		_ = c.fd.close()
 		return nil, fmt.Errorf("map the run structure of vCPU %d: %w", id, err)
+	}
+	if err := vm.mapRing(c.fd); err != nil {
+		return nil, errors.Join(fmt.Errorf("map the dirty ring of vCPU %d: %w", id, err), c.Close())
 	}
 	return c, nil
 }

@@ -100,7 +100,7 @@ func (c *capture) close() {
 func (c *capture) run(ctx context.Context) (err error) {
 	m := c.m
 	wasPaused := m.frozen != nil
-	if c.options.Mode == Live && !wasPaused {
+	if c.options.Mode == Live && !wasPaused && !m.config.Tracker.NeedsPause {
 		if err := c.precopy(ctx); err != nil {
 			return err
 		}

@@ -25,6 +25,9 @@ type Config struct {
 	Memory int64
 	// CPUs is the number of vCPUs. The default is 1.
 	CPUs int
+	// Tracker finds the pages that the guest writes, in this machine and its
+	// branches. The default is [dirtylog.Bitmap].
+	Tracker dirtylog.Method
 
 	// Devices make the machine's custom devices, and those of its branches. The
 	// i-th one answers the 4 KiB at DeviceBase + 4096*i.
@@ -59,6 +62,9 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	if c.CPUs == 0 {
 		c.CPUs = 1
+	}
+	if c.Tracker.Name == "" && c.Tracker.Start == nil {
+		c.Tracker = dirtylog.Bitmap()
 	}
 	if c.TempFile == nil {
 		c.TempFile = tempFile

@@ -78,9 +78,11 @@ func (m *Machine) build() (err error) {
 	m.undo = append(m.undo, m.vm.Close)
 	// Slots first: after the interrupt controllers, newer kernels make a slot
 	// wait out a slow grace period.
-	if err := m.mem.Attach(m.vm); err != nil {
+	detach, err := m.mem.Attach(m.vm, m.config.Tracker)
+	if err != nil {
 		return err
 	}
+	m.undo = append(m.undo, detach)
 	if m.cpus, err = cpu.New(system, m.vm, m.config.CPUs); err != nil {
 		return err
 	}

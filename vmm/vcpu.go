@@ -71,6 +71,10 @@ func (m *Machine) serve(id int, exit kvm.Exit) {
 		for i := range exit.Count {
 			m.port(exit.Port, exit.Data[i*exit.Size:][:exit.Size], exit.Write)
 		}
+	case *kvm.DirtyRingFullExit:
+		if err := m.mem.Shadow().Harvest(); err != nil {
+			m.end(Dead, fmt.Sprintf("the dirty ring of vCPU %d is full: %v", id, err))
+		}
 	case *kvm.ShutdownExit:
 		var r kvm.Regs
 		_ = m.cpus.VCPUs[id].Regs(&r) // only for the message

@@ -23,6 +23,7 @@ func (a *app) addBootFlags(cmd *cobra.Command, b *bootFlags) {
 	f.Var(nameFlag(&req.Name, "NAME"), "name", "the VM's name and hostname (default its id)")
 	f.Var(nameFlag(&b.kernel, "FILE"), "kernel", "boot this bzImage or ELF kernel")
 	f.BoolVar(&req.Cold, "cold", false, "boot the kernel even if a pool or a cached template could serve")
+	addTrackerFlag(cmd, &req.Tracker, "bitmap")
 	addShapeFlags(cmd, &req.Workload, &req.MemoryBytes, &req.DiskBytes, &req.CPUs)
 	a.addLifeFlags(cmd, &req.Labels, &req.TTLSecs, &req.IdleSecs)
 }

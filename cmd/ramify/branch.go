@@ -129,6 +129,7 @@ stays. A suspended VM takes its name back, if that is free.`,
 	cmd.Flags().VarP(countFlag(&req.N), "count", "n", "start N VMs (default 1)")
 	cmd.Flags().Var(nameFlag(&req.Name, "NAME"), "name", "the VM's name; several are named NAME-1, NAME-2 and so on")
 	a.addLifeFlags(cmd, &req.Labels, &req.TTLSecs, &req.IdleSecs)
+	addTrackerFlag(cmd, &req.Tracker, "the snapshot's")
 	addEnvFlag(cmd, &req.Env)
 	addPartialFlag(cmd, &req.Partial)
 	return cmd

@@ -30,6 +30,8 @@ type Sandbox struct {
 	MemoryBytes int64  `json:"memory_bytes"`
 	DiskBytes   int64  `json:"disk_bytes"`
 	CPUs        int    `json:"cpus"`
+	// Tracker is how the pages that its guest writes are found.
+	Tracker string `json:"tracker,omitempty"`
 
 	// Origin is how the VM was made: one of the Origin constants.
 	Origin       string `json:"origin"`
@@ -91,6 +93,9 @@ type CreateRequest struct {
 	MemoryBytes *int64 `json:"memory_bytes,omitempty"`
 	DiskBytes   *int64 `json:"disk_bytes,omitempty"`
 	CPUs        *int   `json:"cpus,omitempty"`
+	// Tracker is bitmap, manual, ring, uffd or compare. The default is that of the
+	// VM that the snapshot was taken from, and otherwise bitmap.
+	Tracker string `json:"tracker,omitempty"`
 	// Cold boots the kernel even if a template could be resumed.
 	Cold bool `json:"cold,omitempty"`
 

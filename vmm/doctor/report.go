@@ -51,6 +51,8 @@ func examine(ctx context.Context, open func() (*kvm.System, error)) Report {
 		r.Checks = append(r.Checks, c)
 	}
 
+	r.Checks = append(r.Checks, trackerCheck(open, found))
+
 	for _, tool := range []struct {
 		name, purpose, pkg string
 		needed             bool

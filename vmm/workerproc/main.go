@@ -70,8 +70,12 @@ func (s *server) start() (*net.UnixListener, error) {
 	if err != nil {
 		return nil, err
 	}
+	tracker, err := dirtylog.MethodNamed(s.shape.Tracker)
+	if err != nil {
+		return nil, err
+	}
 	s.machine, err = vmm.New(vmm.Config{
-		Memory: s.shape.Memory, CPUs: s.shape.CPUs, KVM: system,
+		Memory: s.shape.Memory, CPUs: s.shape.CPUs, Tracker: tracker, KVM: system,
 		TempFile: handOut([]*os.File{os.NewFile(control.ScratchFD, "the disk's scratch file")}),
 		Devices: []func(*dirtylog.Memory) vmm.Device{func(mem *dirtylog.Memory) vmm.Device {
 			s.mailbox = workload.NewDevice(mem)

@@ -31,6 +31,8 @@ const (
 type Shape struct {
 	Memory int64
 	CPUs   int
+	// Tracker names a [dirtylog.Method].
+	Tracker string `json:",omitempty"`
 }
 
 // Op names a call.

@@ -44,6 +44,9 @@ func (m *Manager) Create(ctx context.Context, req api.CreateRequest, kernel io.R
 	if err != nil {
 		return nil, err
 	}
+	if err := o.track(req.Tracker); err != nil {
+		return nil, err
+	}
 	return m.fulfil(ctx, watch, o, req, progress)
 }
 
@@ -141,7 +144,7 @@ func (m *Manager) orderResume(tag snapshot.Tag) (order, error) {
 	}
 	o := order{spec: spec{Tag: tag.Name}, version: info.ID, model: record{Env: n.Env, Lineage: m.descend(n), Sandbox: api.Sandbox{
 		Image: n.Image, Workload: info.Workload, MemoryBytes: info.MemoryBytes, DiskBytes: info.DiskBytes, CPUs: info.CPUs,
-		Origin: api.OriginResume, SnapshotTag: name, Labels: n.Labels,
+		Origin: api.OriginResume, SnapshotTag: name, Labels: n.Labels, Tracker: n.Tracker,
 	}}}
 	if n.Suspended {
 		heir := o.model

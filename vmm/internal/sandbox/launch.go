@@ -62,7 +62,7 @@ type launch struct {
 
 // plan claims the names of n VMs like model, before any work is done.
 func (m *Manager) plan(watch *stopwatch, model record, n int, name string) (*launch, error) {
-	model.Parent = model.Lineage.last()
+	model.Parent, model.Tracker = model.Lineage.last(), model.tracker()
 	records := slices.Repeat([]record{model}, n)
 	if err := m.claimNames(records, name); err != nil {
 		return nil, err

@@ -42,7 +42,7 @@ func TestTheDiskFitsItsImage(t *testing.T) {
 func TestEveryIngredientChangesTheTemplate(t *testing.T) {
 	var tags []string
 	for _, r := range []recipe{
-		{}, {disk: 1}, {shape: shape{memory: 1}}, {shape: shape{cpus: 1}},
+		{}, {disk: 1}, {shape: shape{memory: 1}}, {shape: shape{cpus: 1}}, {shape: shape{tracker: "ring"}},
 		{kernel: asset{key: "1"}}, {initramfs: asset{key: "1"}}, {image: snapshot.Image{Digest: "1"}},
 	} {
 		if slices.Contains(tags, r.tag()) || !isHidden(r.tag()) {

@@ -20,11 +20,14 @@ const (
 
 // A shape is what an empty machine is made for.
 type shape struct {
-	memory int64
-	cpus   int
+	memory  int64
+	cpus    int
+	tracker string
 }
 
-func (r record) shape() shape { return shape{memory: r.MemoryBytes, cpus: r.CPUs} }
+func (r record) shape() shape {
+	return shape{memory: r.MemoryBytes, cpus: r.CPUs, tracker: r.tracker()}
+}
 
 // A process is a worker and the name of its socket.
 type process struct {
@@ -66,7 +69,7 @@ func (s *spares) socketPath(name string) string { return unixsock.Path(s.sockets
 func (s *spares) spawn(ctx context.Context, sh shape) (process, error) {
 	socket := newID() + ".sock"
 	w, err := worker.Start(ctx, worker.Options{
-		Program: s.cfg.WorkerProgram, Socket: s.socketPath(socket), Store: s.store, Memory: sh.memory, CPUs: sh.cpus,
+		Program: s.cfg.WorkerProgram, Socket: s.socketPath(socket), Store: s.store, Memory: sh.memory, CPUs: sh.cpus, Tracker: sh.tracker,
 	})
 	return process{Worker: w, socket: socket}, err
 }

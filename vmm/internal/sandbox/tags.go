@@ -26,6 +26,7 @@ type note struct {
 	Named     bool              `json:"named,omitempty"`
 	SourceTag string            `json:"source_tag,omitempty"`
 	Image     string            `json:"image,omitempty"`
+	Tracker   string            `json:"tracker,omitempty"`
 	Labels    map[string]string `json:"labels,omitempty"`
 	Env       []string          `json:"env,omitempty"`
 	// ImageDigest ties a template to its image.
@@ -45,6 +46,7 @@ func noteFor(r record) note {
 	return note{
 		Key: newID(), Taken: time.Now(), Lineage: r.Lineage,
 		Source: r.ID, Name: r.Name, Named: r.Named, SourceTag: r.SnapshotTag, Image: r.Image, Labels: r.Labels, Env: r.Env,
+		Tracker: r.Tracker,
 	}
 }
 

@@ -576,6 +576,7 @@ components:
         memory_bytes: {type: integer, format: int64, nullable: true}
         disk_bytes: {type: integer, format: int64, nullable: true}
         cpus: {type: integer, nullable: true}
+        tracker: {type: string, description: "How written pages are found: bitmap, manual, ring, uffd or compare"}
         cold: {type: boolean, description: Uses neither a pool nor a template}
         labels: {type: object, additionalProperties: {type: string}}
         env: {type: array, items: {type: string}, description: KEY=VALUE pairs}
@@ -813,6 +814,7 @@ components:
         memory_bytes: {type: integer, format: int64}
         disk_bytes: {type: integer, format: int64}
         cpus: {type: integer}
+        tracker: {type: string}
         origin: {type: string, enum: [cold, template, resume, branch, pool]}
         snapshot_tag: {type: string}
         branched_from: {type: string}

@@ -42,6 +42,7 @@ type Options struct {
 	Store   *snapshot.Store
 	Memory  int64
 	CPUs    int
+	Tracker string
 }
 
 // Start starts a worker and waits for its empty machine.
@@ -58,7 +59,7 @@ func (w *Worker) start(ctx context.Context, o Options) error {
 		return err
 	}
 	defer context.AfterFunc(ctx, func() { _ = w.lifeline.Close() })()
-	_, _, err := w.exchange(ctx, w.lifeline, control.Shape{Memory: o.Memory, CPUs: o.CPUs}, control.Attachment{})
+	_, _, err := w.exchange(ctx, w.lifeline, control.Shape{Memory: o.Memory, CPUs: o.CPUs, Tracker: o.Tracker}, control.Attachment{})
 	return cmp.Or(err, ctx.Err())
 }
 
