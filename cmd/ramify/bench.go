@@ -1,70 +1,36 @@
 package main
 
 import (
-	"errors"
-
 	"github.com/spf13/cobra"
 
-	"github.com/ramify-vmm/ramify/cmd/ramify/internal/printable"
 	"github.com/ramify-vmm/ramify/vmm/bench"
-	"github.com/ramify-vmm/ramify/vmm/client"
 )
 
 func (a *app) bench() *cobra.Command {
 	return family(&cobra.Command{
 		Use:   "bench",
-		Short: "Measure the daemon",
-		Long: `Measure the daemon. A suite uses only VMs, tags and pools of its own, and removes
-them. If it is interrupted, it prints what it has measured.`,
-		Example: `  ramify bench load --workload idle
-  ramify bench first-exec`,
-	}, a.benchLoad(), a.benchFirstExec())
+		Short: "Measure ramify",
+		Long: `Measure ramify. load and first-exec measure your daemon, with VMs, tags and pools
+of their own. Every other suite starts a daemon of its own: on this machine's KVM
+if that runs the suite's guest, and otherwise on an emulated host. A suite removes
+what it has made. If it is interrupted, it prints what it has measured.`,
+		Example: `  ramify bench all --out results
+  ramify bench load --workload idle`,
+	},
+		a.benchAll(),
+		a.benchLoad(),
+		a.benchFirstExec(),
+	)
 }
 
-// suiteCommand completes the command of a suite, whose settings are read once
-// the flags are parsed.
-func (a *app) suiteCommand(cmd *cobra.Command, guest *bench.Guest, suite bench.Suite) *cobra.Command {
-	var csv bool
-	f := cmd.Flags()
-	f.Var(nameFlag(&guest.Image, "IMAGE"), "image", "the Linux guest's image (default busybox)")
-	f.Var(nameFlag(&guest.Workload, "SPEC"), "workload", "run the workload guest, such as idle, instead of Linux")
-	f.Var(sizeFlag(&guest.MemoryBytes), "mem", "each VM's memory (default 512M)")
-	f.BoolVar(&csv, "csv", false, "print the result as CSV")
-
-	cmd.Args = arity(0, 0)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if csv && a.json {
-			return usageError(cmd, errors.New("give --csv or --json, not both"))
-		}
-		if err := suite.Check(); err != nil {
-			return usageError(cmd, err)
-		}
-		return a.connected(cmd.Context(), func(c *client.Client) error {
-			c.Progress = a.notices.once()
-			report, err := bench.Run(cmd.Context(), c, suite, bench.Options{Remote: a.remoteURL(), Progress: a.notices.count})
-			if report != nil && len(report.Series)+len(report.Checks) > 0 {
-				err = errors.Join(err, a.showReport(report, csv))
-			}
-			if err == nil && !report.Sound() {
-				return errors.New("a check failed")
-			}
-			return err
-		})
-	}
-	return cmd
-}
-
-func (a *app) showReport(report *bench.Report, csv bool) error {
-	a.notices.endBar()
-	if a.json {
-		return a.showJSON(report)
-	}
-	write := report.WriteText
-	if csv {
-		write = report.WriteCSV
-	}
-	w := printable.Writer(a.stdout)
-	return errors.Join(write(w), w.Close())
+func (a *app) benchAll() *cobra.Command {
+	return a.hostedSuite(&cobra.Command{
+		Use:   "all",
+		Short: "Run every suite, and list each target as met or missed",
+		Long: `Run every suite with its defaults, and end with one table of all targets. Exit
+with 1 if a suite or one of its checks failed. A missed target is no failure.`,
+		Example: `  ramify bench all --out results`,
+	}, bench.All()...)
 }
 
 func (a *app) benchLoad() *cobra.Command {

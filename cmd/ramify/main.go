@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ramify-vmm/ramify/vmm/bench"
 	"github.com/ramify-vmm/ramify/vmm/daemon"
 )
 
@@ -27,14 +28,19 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 
-	if daemon.Spawned() {
-		if err := daemon.ServeSpawned(ctx); err != nil {
-			fmt.Fprintln(os.Stderr, "ramify:", err)
-			os.Exit(codeFailure)
-		}
-		return
+	var err error
+	switch {
+	case bench.Spawned():
+		err = bench.ServeSpawned(ctx)
+	case daemon.Spawned():
+		err = daemon.ServeSpawned(ctx)
+	default:
+		os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 	}
-	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "ramify:", err)
+		os.Exit(codeFailure)
+	}
 }
 
 // An exitCode ends the program with that code and no further message.

@@ -1,43 +1,71 @@
-// Package bench measures a daemon through its API, as a user's program meets it.
+// Package bench measures ramify: through a daemon's API, as a user's program
+// meets it, and where that would blur the result through package vmm.
 //
-// A [Suite] says what to measure, and [Run] turns it into a [Report]. A suite
-// works only with VMs, tags and pools of its own, which are named and labelled
-// after the run and removed when it ends.
+// A [Suite] says what to measure, and becomes a [Report]. [RunHosted] gives each
+// suite a daemon of its own, on the host that has the KVM. [Run] measures a daemon
+// that is there already, and works only with VMs, tags and pools that are named
+// and labelled after the run and removed when it ends.
 package bench
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/ramify-vmm/ramify/vmm/client"
 )
 
-// cleanupTimeout bounds the cleaning up, which an interruption must not stop.
-const cleanupTimeout = 2 * time.Minute
+const (
+	// cleanupTimeout bounds the cleaning up, which an interruption must not stop.
+	cleanupTimeout = 2 * time.Minute
+	maxRounds      = 100_000
+)
 
-// A Suite is one benchmark with its settings: [Load] or [FirstExec].
+// A Suite is one benchmark with its settings, which must survive a trip through JSON.
 type Suite interface {
 	// Check refuses settings that are out of range.
 	Check() error
 
 	describe() (name, about string)
+	needsLinux() bool
+	// prepare runs on the real machine. It fills in the defaults for the host,
+	// and packs the files that measure needs there.
+	prepare(ctx context.Context, t *trip) error
 	// measure adds to the report what it has found, even if it fails.
 	measure(ctx context.Context, s *session, r *Report) error
 }
 
 // Options are the same for every suite.
 type Options struct {
-	// Remote is the daemon's address if it runs on another machine.
+	// Remote is, for [Run], the daemon's address if it is on another machine.
 	Remote string
+	// Host is, for [RunHosted], "kvm" or "emulated". Anything else picks this
+	// machine's KVM for each suite whose guest that can run.
+	Host string
+	// Dir is, for [RunHosted], a folder on the disk to measure. The default is
+	// the user's cache folder. The emulated host has a disk of its own.
+	Dir string
 	// Progress, if set, is told the task in hand and how many of its steps are
 	// done. The total is zero for a task without steps. Calls never overlap.
 	Progress func(task string, done, total int)
 }
 
-// Run runs a suite and cleans up after it. If it was interrupted or failed once
-// it had begun, the error comes with a report of what had been measured.
+func (o Options) progress(task string, done, total int) {
+	if o.Progress != nil {
+		o.Progress(task, done, total)
+	}
+}
+
+// Run runs [Load] or [FirstExec] against a daemon, and cleans up after it. If it
+// was interrupted or failed once it had begun, the error comes with a report of
+// what had been measured.
 func Run(ctx context.Context, c *client.Client, suite Suite, o Options) (*Report, error) {
+	switch suite.(type) {
+	case Load, *Load, FirstExec, *FirstExec:
+	default:
+		return nil, errors.New("this suite needs a daemon of its own")
+	}
 	if err := suite.Check(); err != nil {
 		return nil, err
 	}
@@ -45,23 +73,28 @@ func Run(ctx context.Context, c *client.Client, suite Suite, o Options) (*Report
 	if err != nil {
 		return nil, err
 	}
-	r := &Report{
-		Host: describeHost(status, o.Remote), Started: time.Now(),
-		Series: []Series{}, Figures: []Figure{}, Targets: []Target{}, Checks: []Check{},
-	}
-	r.Suite, r.About = suite.describe()
+	s := newSession(c, o.progress)
+	r, err := s.run(ctx, suite, describeHost(status.Host, status.Version, o.Remote))
+	return r, afterCleanUp(ctx, err, s.cleanUp)
+}
 
-	s := newSession(c, o.Progress)
-	err = suite.measure(ctx, s, r)
+func (s *session) run(ctx context.Context, suite Suite, host Host) (*Report, error) {
+	r := newReport(suite, host)
+	err := suite.measure(ctx, s, r)
 	r.Complete = err == nil
+	r.sumUp()
+	return r, err
+}
 
+// afterCleanUp returns the error of a run once it has been cleaned up after.
+func afterCleanUp(ctx context.Context, err error, cleanUp func(context.Context) error) error {
 	cleaning, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
-	leftovers := s.cleanUp(cleaning)
+	leftovers := cleanUp(cleaning)
 	if leftovers != nil && ctx.Err() != nil {
-		return r, leftovers // a caller keeps quiet about its own interruption, and must tell this
+		return leftovers // a caller keeps quiet about its own interruption, and must tell this
 	}
-	return r, errors.Join(err, leftovers)
+	return errors.Join(err, leftovers)
 }
 
 // timed returns how long do took.
@@ -69,4 +102,11 @@ func timed(do func() error) (time.Duration, error) {
 	start := time.Now()
 	err := do()
 	return time.Since(start), err
+}
+
+func inRange(what string, n, most int) error {
+	if n < 1 || n > most {
+		return fmt.Errorf("%s must be from 1 to %d, not %d", what, most, n)
+	}
+	return nil
 }

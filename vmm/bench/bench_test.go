@@ -121,15 +121,16 @@ func TestTextAndCSVGiveTheSameVerdicts(t *testing.T) {
 	r.addSeries("fast", []time.Duration{1500 * time.Microsecond})
 	r.addTarget("slow", "fast", atMost, 2)
 	r.addTarget("slow", "fast", atLeast, 100)
+	r.sumUp()
 
 	var text, table strings.Builder
-	if err := errors.Join(r.WriteText(&text), r.WriteCSV(&table)); err != nil {
+	if err := errors.Join(r.WriteText(&text), WriteCSV(&table, r)); err != nil {
 		t.Fatal(err)
 	}
 	words := strings.Join(strings.Fields(text.String()), " ")
 	for _, want := range []string{
-		"EMULATED", "slow 3 2.00 5.00 3.00 10.00 10.00 10.00",
-		"met slow / fast 2.00, and the target is at most 2", "MISSED slow / fast 2.00, and the target is at least 100",
+		"EMULATED", "slow 3 2.00 5.00 3.00 10.0 10.0 10.0",
+		"met slow / fast 2.00 times, and the target is at most 2", "MISSED slow / fast 2.00 times, and the target is at least 100",
 	} {
 		if !strings.Contains(words, want) {
 			t.Errorf("the text lacks %q:\n%s", want, &text)

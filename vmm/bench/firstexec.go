@@ -8,8 +8,6 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
-const maxRounds = 100_000
-
 // The ways to a command's result, which name the series.
 const (
 	coldBoot  = "cold boot"

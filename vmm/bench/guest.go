@@ -50,3 +50,12 @@ func (g Guest) probe(ctx context.Context, c *client.Client, vm string) error {
 	}
 	return err
 }
+
+func (g Guest) needsLinux() bool { return g.Workload == "" }
+
+func (g Guest) prepare(ctx context.Context, t *trip) error {
+	if !g.needsLinux() {
+		return nil
+	}
+	return t.packLinux(ctx, g.Image)
+}

@@ -26,8 +26,8 @@ func (h Host) String() string {
 	return fmt.Sprintf("%s on %s; ramify %s", kind, h.Machine, h.Version)
 }
 
-func describeHost(status api.Status, remote string) Host {
-	h := Host{Kind: status.Host, Version: status.Version, Machine: "the machine at " + remote}
+func describeHost(kind, version, remote string) Host {
+	h := Host{Kind: kind, Version: version, Machine: "the machine at " + remote}
 	if remote == "" {
 		h.Machine = thisMachine()
 	}

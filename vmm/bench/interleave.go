@@ -7,34 +7,53 @@ import (
 	"time"
 )
 
-// A contender is one of the things that a suite compares.
+// A trial measures one of the things that a suite compares, once.
+type trial struct {
+	name string
+	run  func(context.Context) error
+}
+
+// rounds runs each trial once a round. The order is shuffled, so that neither the
+// host's drift nor what one trial leaves behind falls on the same one each time.
+func (s *session) rounds(ctx context.Context, task string, rounds int, trials ...trial) error {
+	done, total := 0, rounds*len(trials)
+	s.progress(task, done, total)
+	for range rounds {
+		for _, i := range rand.Perm(len(trials)) {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			if err := trials[i].run(ctx); err != nil {
+				return fmt.Errorf("%s: %w", trials[i].name, err)
+			}
+			done++
+			s.progress(task, done, total)
+		}
+	}
+	return nil
+}
+
+// A contender is a trial whose result is one time.
 type contender struct {
 	name  string
 	run   func(context.Context) (time.Duration, error)
 	times []time.Duration
 }
 
-// interleave times each contender once a round, after prepare. The order is
-// shuffled, so that neither the host's drift nor what one contender leaves
-// behind falls on the same one each time.
+// interleave times each contender once a round, after prepare.
 func interleave(ctx context.Context, s *session, contenders []*contender, rounds int, prepare func() error) error {
-	const task = "timing"
-	done, total := 0, rounds*len(contenders)
-	s.progress(task, done, total)
-	for range rounds {
-		for _, i := range rand.Perm(len(contenders)) {
+	var trials []trial
+	for _, c := range contenders {
+		trials = append(trials, trial{c.name, func(ctx context.Context) error {
 			if err := prepare(); err != nil {
 				return err
 			}
-			c := contenders[i]
 			took, err := c.run(ctx)
-			if err != nil {
-				return fmt.Errorf("%s: %w", c.name, err)
+			if err == nil {
+				c.times = append(c.times, took)
 			}
-			c.times = append(c.times, took)
-			done++
-			s.progress(task, done, total)
-		}
+			return err
+		}})
 	}
-	return nil
+	return s.rounds(ctx, "timing", rounds, trials...)
 }

@@ -37,13 +37,6 @@ func (l Load) Check() error {
 	return errors.Join(inRange("cycles", l.Cycles, maxCycles), inRange("concurrency", l.Concurrency, maxConcurrency))
 }
 
-func inRange(what string, n, most int) error {
-	if n < 1 || n > most {
-		return fmt.Errorf("%s must be from 1 to %d, not %d", what, most, n)
-	}
-	return nil
-}
-
 func (l Load) describe() (name, about string) {
 	return "load", fmt.Sprintf("%d cycles of %s at a concurrency of %d", l.Cycles, l.Guest, l.Concurrency)
 }

@@ -25,12 +25,14 @@ type session struct {
 	// These are noted before they are asked for, since a request that was
 	// interrupted may have been carried out.
 	tags, pools []string
+
+	// The rest is for a session with a daemon of its own.
+	dir      string // for any file
+	emulated bool
+	undo     []func(context.Context) error // what moveOut does, last first
 }
 
 func newSession(c *client.Client, progress func(string, int, int)) *session {
-	if progress == nil {
-		progress = func(string, int, int) {}
-	}
 	return &session{client: c, progress: progress, name: "bench-" + strings.ToLower(rand.Text()[:12])}
 }
 

@@ -44,7 +44,7 @@ type event struct {
 const listenerName = "command"
 
 // Run boots a host, runs the command on it, and powers it off. It returns the exit code, or 128 plus the signal that ended
-// the program. The program is killed when ctx ends.
+// the program. When ctx ends the program gets SIGTERM, and is killed if it lingers.
 func Run(ctx context.Context, c Command) (code int, err error) {
 	files, err := listFiles(c)
 	if err != nil {
@@ -82,6 +82,7 @@ func Run(ctx context.Context, c Command) (code int, err error) {
 		Dir:       dir,
 		Listeners: map[string]net.Listener{listenerName: listenOnce(theirs)},
 		Settings:  settings,
+		Purpose:   listenerName,
 		Log:       stderr,
 		// QEMU holds the disk open by now, so not even kill -9 leaves it behind.
 		Ready: func() { _ = os.RemoveAll(dir) },

@@ -17,11 +17,12 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/internal/emulated"
 )
 
-// outputGrace is how long the program's children may hold its output open after it has exited.
+// outputGrace is how long the program's children may hold its output open after it has exited, and how long
+// the program has to end once it is asked to.
 const outputGrace = 5 * time.Second
 
 // IsInit reports whether this process was started by the host of a Run, and so must call Init.
-func IsInit() bool { return emulated.IsInit() }
+func IsInit() bool { return emulated.IsInit() && emulated.Purpose() == listenerName }
 
 // Init is the host's half of Run. It returns only on failure.
 func Init() error { return emulated.Init(serve) }
@@ -60,6 +61,7 @@ func execute(ctx context.Context, c Command, temp string, w io.Writer) error {
 	var sending sync.Mutex
 	cmd.Stdout = guard(&sending, writerFunc(func(p []byte) error { return events.Encode(event{Stdout: p}) }))
 	cmd.Stderr = guard(&sending, writerFunc(func(p []byte) error { return events.Encode(event{Stderr: p}) }))
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = outputGrace
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		return err

@@ -46,6 +46,7 @@ type machine struct {
 	console                 io.Writer
 	memory                  int64
 	cpus                    int
+	purpose                 string
 	tscKHz                  int64
 }
 
@@ -99,7 +100,7 @@ func (m *machine) commandLine() string {
 		// The rest saves time: at boot, or at each allocation and system call.
 		fmt.Sprintf("lpj=%d", m.tscKHz*1000/kernelHz), "swiotlb=noforce", "cryptomgr.notests",
 		"init_on_alloc=0", "hardened_usercopy=off", "audit=0", "lsm=landlock,yama",
-		roleVariable + "=" + roleInit,
+		roleVariable + "=" + roleInit, purposeVariable + "=" + m.purpose,
 	}, " ")
 }
 

@@ -26,6 +26,7 @@ type Options struct {
 	Progress  func(string)            // hears of slow steps before the host is up
 	Ready     func()                  // is called once the host is up
 	Memory    int64                   // in bytes, taken only as it is used; half of the machine's by default
+	Purpose   string                  // a word by which a program with several uses for the host knows this one; see [Purpose]
 }
 
 // Relay boots the emulated host, whose init is this same executable, and relays for it until it has stopped. It returns
@@ -63,7 +64,7 @@ func Relay(ctx context.Context, o Options) error {
 
 // assemble gathers all of a machine but its ports and its console.
 func assemble(ctx context.Context, o *Options) (_ *machine, err error) {
-	m := &machine{memory: o.Memory, cpus: defaultCPUs()}
+	m := &machine{memory: o.Memory, cpus: defaultCPUs(), purpose: o.Purpose}
 	defer func() {
 		if err != nil {
 			m.closeFiles()

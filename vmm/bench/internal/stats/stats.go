@@ -1,38 +1,35 @@
 // Package stats sums up samples.
 package stats
 
-import (
-	"slices"
-	"time"
-)
+import "slices"
 
-// A Sample is a set of measured times, in ascending order. Each figure of an
+// A Sample is a set of measured values, in ascending order. Each figure of an
 // empty one is zero.
-type Sample []time.Duration
+type Sample []float64
 
-// Of returns the sample of some times.
-func Of(times []time.Duration) Sample { return slices.Sorted(slices.Values(times)) }
+// Of returns the sample of some values.
+func Of(values []float64) Sample { return slices.Sorted(slices.Values(values)) }
 
 // Mean returns the arithmetic mean.
-func (s Sample) Mean() time.Duration {
-	var sum time.Duration
-	for _, d := range s {
-		sum += d
+func (s Sample) Mean() float64 {
+	var sum float64
+	for _, v := range s {
+		sum += v
 	}
-	return sum / time.Duration(max(1, len(s)))
+	return sum / float64(max(1, len(s)))
 }
 
-// Median returns the middle time, or the mean of the two in the middle.
-func (s Sample) Median() time.Duration {
+// Median returns the middle value, or the mean of the two in the middle.
+func (s Sample) Median() float64 {
 	if len(s) == 0 {
 		return 0
 	}
 	return (s[(len(s)-1)/2] + s[len(s)/2]) / 2
 }
 
-// Percentile returns the least time that p percent of the sample do not exceed,
-// so a tail is always a time that was measured. Zero gives the minimum.
-func (s Sample) Percentile(p int) time.Duration {
+// Percentile returns the least value that p percent of the sample do not exceed,
+// so a tail is always a value that was measured. Zero gives the minimum.
+func (s Sample) Percentile(p int) float64 {
 	if len(s) == 0 {
 		return 0
 	}

@@ -1,0 +1,91 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/daemon"
+	"github.com/ramify-vmm/ramify/vmm/doctor"
+)
+
+const sharedMemory = "/dev/shm"
+
+// moveIn gives the session a folder in parent, which must be on a disk, and a daemon.
+func (s *session) moveIn(ctx context.Context, parent string) (err error) {
+	if parent == "" {
+		// The temporary folder is often held in memory.
+		if parent, err = os.UserCacheDir(); err != nil {
+			return fmt.Errorf("find a folder on the disk: %w; name one with --dir", err)
+		}
+		if err := os.MkdirAll(parent, 0o700); err != nil {
+			return err
+		}
+	}
+	if s.dir, err = s.scratch(parent, false); err != nil {
+		return err
+	}
+	return s.startDaemon(ctx)
+}
+
+// tmpfsDir returns a new folder that is held in memory.
+func (s *session) tmpfsDir() (string, error) { return s.scratch(sharedMemory, true) }
+
+// onTmpfs returns a second session, whose daemon has its home and its store in memory.
+func (s *session) onTmpfs(ctx context.Context) (_ *session, err error) {
+	second := newSession(nil, s.progress)
+	second.emulated = s.emulated
+	if second.dir, err = s.tmpfsDir(); err != nil {
+		return nil, err
+	}
+	s.undo = append(s.undo, second.moveOut)
+	return second, second.startDaemon(ctx)
+}
+
+// scratch refuses the wrong kind of file system, whose figures would go by the other's name.
+func (s *session) scratch(parent string, inMemory bool) (string, error) {
+	var fs unix.Statfs_t
+	if err := unix.Statfs(parent, &fs); err != nil {
+		return "", fmt.Errorf("work in %s: %w", parent, err)
+	}
+	switch is := fs.Type == unix.TMPFS_MAGIC || fs.Type == unix.RAMFS_MAGIC; {
+	case is && !inMemory:
+		return "", fmt.Errorf("%s is held in memory; name a folder on a disk with --dir", parent)
+	case inMemory && !is:
+		return "", fmt.Errorf("%s is no tmpfs", parent)
+	}
+	dir, err := os.MkdirTemp(parent, "ramify-bench-")
+	if err == nil {
+		s.undo = append(s.undo, func(context.Context) error { return os.RemoveAll(dir) })
+	}
+	return dir, err
+}
+
+func (s *session) startDaemon(ctx context.Context) (err error) {
+	cfg := daemon.Config{Home: filepath.Join(s.dir, "home"), Host: doctor.KVM, BootTimeout: commandTimeoutSecs * time.Second}
+	// An interruption would leave a daemon that is still starting, and cannot be shut down yet.
+	if s.client, err = daemon.Connect(context.WithoutCancel(ctx), cfg); err != nil {
+		return err
+	}
+	s.undo = append(s.undo, func(ctx context.Context) error {
+		s.client.Close()
+		_, err := daemon.Shutdown(ctx, cfg, api.ShutdownRequest{Discard: true})
+		return err
+	})
+	return nil
+}
+
+// moveOut ends the session's daemons and removes its folders.
+func (s *session) moveOut(ctx context.Context) (err error) {
+	for _, undo := range slices.Backward(s.undo) {
+		err = errors.Join(err, undo(ctx))
+	}
+	return err
+}
