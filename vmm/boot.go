@@ -38,10 +38,22 @@ type Guest struct {
 // and no device needs bounce buffers.
 const cmdline = "console=ttyS0 quiet panic=-1 reboot=acpi,panic_warm pci=off swiotlb=noforce cryptomgr.notests"
 
+// softwareCmdline is added where the processor is emulated. That does not
+// speculate and is no security boundary, and each of these costs it dearly: the
+// first three at each allocation and system call, the last half a second of boot.
+const softwareCmdline = "mitigations=off init_on_alloc=0 hardened_usercopy=off initcall_blacklist=jent_mod_init"
+
+func commandLine(guest Guest) string {
+	if softwareCPU() {
+		return cmdline + " " + softwareCmdline + " " + guest.Cmdline
+	}
+	return cmdline + " " + guest.Cmdline
+}
+
 // Boot starts a guest in an empty machine, and returns as soon as it runs. If it
 // fails, the machine can only be closed.
 func (m *Machine) Boot(ctx context.Context, guest Guest) (err error) {
-	_, done, err := m.begin(ctx)
+	ctx, done, err := m.begin(ctx)
 	if err != nil {
 		return err
 	}
@@ -49,7 +61,7 @@ func (m *Machine) Boot(ctx context.Context, guest Guest) (err error) {
 	if m.base != nil {
 		return errors.New("the machine already has a guest; boot a new one")
 	}
-	if err := m.load(guest); err != nil {
+	if err := m.load(ctx, guest); err != nil {
 		m.end(Dead, fmt.Sprintf("the boot failed: %v", err))
 		return err
 	}
@@ -59,11 +71,11 @@ func (m *Machine) Boot(ctx context.Context, guest Guest) (err error) {
 	return err
 }
 
-func (m *Machine) load(guest Guest) (err error) {
+func (m *Machine) load(ctx context.Context, guest Guest) (err error) {
 	if guest.Kernel == nil {
 		return errors.New("a guest needs a kernel")
 	}
-	options := loader.Options{Cmdline: cmdline + " " + guest.Cmdline, RSDP: acpiAddr}
+	options := loader.Options{Cmdline: commandLine(guest), RSDP: acpiAddr}
 	if options.Kernel, err = whole(guest.Kernel); err != nil {
 		return err
 	}
@@ -81,11 +93,15 @@ func (m *Machine) load(guest Guest) (err error) {
 	if err != nil {
 		return err
 	}
-	return errors.Join(
+	err = errors.Join(
 		m.mem.Write(acpiAddr, tables(m.config.CPUs, m.disk.Size() > 0)),
 		m.board.genID.Renew(),
 		m.cpus.Reset(entry.Apply),
 	)
+	if err != nil || guest.Workload != "" {
+		return err
+	}
+	return m.prefetch(ctx, m.bootSet(entry))
 }
 
 func whole(f *os.File) (*io.SectionReader, error) {

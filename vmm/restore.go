@@ -100,6 +100,9 @@ func (m *Machine) restoreMemory(mem *dirtylog.Memory, s *snapshot.Snapshot) erro
 	_ = mem.Shadow().Harvest() // after a failure every page is dirty, and is copied
 	stale := m.dirtyMemory.Take()
 	if m.base == nil {
+		if s.Info().Workload == "" {
+			avoidHugePages(mem)
+		}
 		if err := s.MapMemory(mem); err != nil {
 			return err
 		}

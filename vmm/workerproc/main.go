@@ -193,6 +193,8 @@ func (s *server) dispatch(ctx context.Context, c *call) error {
 		return s.restore(ctx, c)
 	case control.Rebase:
 		return s.rebase(ctx, c)
+	case control.Touched:
+		return s.touched(c)
 	case control.Latest:
 		return s.latest(ctx, c)
 	case control.Capture:

@@ -25,7 +25,21 @@ func (s *server) restore(ctx context.Context, c *call) error {
 	}
 	s.guest.Store(new(snap.Info().Workload))
 	s.paused.Store(false)
-	return nil
+	if c.Prefetch == nil {
+		return nil
+	}
+	return s.machine.Prefetch(ctx, *c.Prefetch)
+}
+
+func (s *server) touched(c *call) error {
+	if len(c.attached.Files) == 0 {
+		return errNoFile
+	}
+	set, err := s.machine.WorkingSet(c.attached.Files[0])
+	if err != nil {
+		return err
+	}
+	return c.answer(control.Reply{WorkingSet: set}, control.Attachment{})
 }
 
 func (s *server) rebase(ctx context.Context, c *call) error {

@@ -48,6 +48,8 @@ const (
 	// Restore and Rebase come with a snapshot.
 	Restore Op = "restore"
 	Rebase  Op = "rebase"
+	// Touched comes with the worker's own pagemap, and is answered with a WorkingSet.
+	Touched Op = "touched"
 	// Latest is answered with a snapshot, if the machine has one.
 	Latest Op = "latest"
 	// Capture comes with two files unless it is live, and is answered with a
@@ -88,6 +90,9 @@ type Request struct {
 	DiskSize int64    `json:",omitempty"`
 	Workload string   `json:",omitempty"`
 
+	// Prefetch is mapped right after a Restore.
+	Prefetch *vmm.WorkingSet `json:",omitempty"`
+
 	Hostname string `json:",omitempty"`
 
 	Mode       vmm.Mode `json:",omitempty"`
@@ -112,6 +117,8 @@ type Reply struct {
 	Stats      vmm.Stats `json:",omitzero"`
 	// Unstored is how many bytes of the snapshot the worker holds in RAM.
 	Unstored int64 `json:",omitempty"`
+
+	WorkingSet vmm.WorkingSet `json:",omitzero"`
 
 	Result         wire.Result `json:",omitzero"`
 	Stdout, Stderr []byte      `json:",omitempty"`

@@ -10,8 +10,9 @@ import (
 	"github.com/ramify-vmm/ramify/dirtylog"
 )
 
-// chunkSize is the most that one read fetches.
-const chunkSize = 4 << 20
+// chunkSize is the most that one read fetches. The buffer stays in the
+// processor's cache, and later in the process's heap.
+const chunkSize = 256 << 10
 
 var zeroPage [pageSize]byte
 

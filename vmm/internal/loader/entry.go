@@ -25,8 +25,10 @@ const (
 
 // Entry is where and how a loaded kernel starts.
 type Entry struct {
-	addr uint64
-	pvh  bool // in 32-bit mode with no paging; otherwise in 64-bit mode
+	// Kernel and Initramfs are the pages that each takes.
+	Kernel, Initramfs dirtylog.Run
+	addr              uint64
+	pvh               bool // in 32-bit mode with no paging; otherwise in 64-bit mode
 }
 
 // Apply changes the registers of a new vCPU so that it enters the kernel. Read

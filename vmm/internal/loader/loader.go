@@ -45,6 +45,12 @@ type span struct{ addr, size uint64 }
 
 func (s span) end() uint64 { return s.addr + s.size }
 
+// pages returns the pages that s touches. It must lie in low RAM.
+func (s span) pages() dirtylog.Run {
+	first := s.addr / pageSize
+	return dirtylog.Run{First: int(first), Count: int(roundUp(s.end(), pageSize)/pageSize - first)}
+}
+
 // A segment is a span that begins with fileSize bytes of a file, and then is zero.
 type segment struct {
 	span
@@ -58,6 +64,12 @@ type kernel struct {
 	maxCmdline     int
 	initramfsLimit uint64
 	bootInfo       func(bootInfo) ([]byte, error) // encodes for bootInfoAddr
+}
+
+// extent runs from the first segment to the end of the last.
+func (k *kernel) extent() span {
+	start := k.segments[0].addr
+	return span{start, k.segments[len(k.segments)-1].end() - start}
 }
 
 // bootInfo is what every boot protocol tells a kernel.
@@ -105,6 +117,7 @@ func Load(mem *dirtylog.Memory, o Options) (Entry, error) {
 	if err := errors.Join(mem.Write(bootInfoAddr, info), mem.Write(cmdlineAddr, []byte(o.Cmdline)), k.entry.writeTables(mem)); err != nil {
 		return Entry{}, fmt.Errorf("write the boot information: %w", err)
 	}
+	k.entry.Kernel, k.entry.Initramfs = k.extent().pages(), initramfs.pages()
 	return k.entry, nil
 }
 
@@ -130,7 +143,7 @@ func parse(file *io.SectionReader) (*kernel, error) {
 // initramfs of n. The top of RAM is the custom. The gap below the kernel, 15 MiB
 // with Linux, lets a small guest do with no more than the kernel itself needs.
 func (k *kernel) place(n, ram uint64) (span, error) {
-	start, end := k.segments[0].addr, roundUp(k.segments[len(k.segments)-1].end(), pageSize)
+	start, end := k.extent().addr, roundUp(k.extent().end(), pageSize)
 	room := roundUp(n, pageSize)
 	fitsBelow := highMemory+room <= min(start, k.initramfsLimit)
 

@@ -203,7 +203,7 @@ func (m *Manager) startAndCommit(ctx context.Context, l *launch, t taking) (chil
 	if len(l.berths) > 0 {
 		group.Go(func() error {
 			defer l.watch.lap(phaseChildren)
-			return l.start(together, restoring(t.snap))
+			return l.restore(together, t.snap)
 		})
 	}
 	if t.tag.Name != "" {

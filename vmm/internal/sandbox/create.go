@@ -167,7 +167,7 @@ func (m *Manager) orderResume(tag snapshot.Tag) (order, error) {
 		if err := l.admit(footprint(info.MemoryBytes, false)); err != nil {
 			return err
 		}
-		return l.start(ctx, restoring(snap))
+		return l.restore(ctx, snap)
 	}
 	return o, nil
 }

@@ -68,6 +68,9 @@ func (m *Manager) Exec(ctx context.Context, ref string, cmd wire.Command) (exit 
 		}
 		cmd.Env = slices.Concat(r.Env, cmd.Env)
 		result, err := v.worker.Exec(ctx, cmd)
+		if err == nil {
+			v.teach(ctx)
+		}
 		exit = api.Exit{ExitCode: result.Code, TimedOut: result.TimedOut}
 		if refusal := refusedByGuest(err); err == nil || refusal != nil {
 			return refusal

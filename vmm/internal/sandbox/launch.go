@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/internal/worker"
 )
@@ -26,10 +25,6 @@ func sideBySide() int { return max(4, 2*runtime.NumCPU()) }
 type loader struct {
 	phase string
 	load  func(context.Context, *worker.Worker) error
-}
-
-func restoring(snap *snapshot.Snapshot) loader {
-	return loader{phaseRestore, func(ctx context.Context, w *worker.Worker) error { return w.Restore(ctx, snap) }}
 }
 
 func booting(g worker.Guest) loader {

@@ -73,6 +73,8 @@ type Manager struct {
 	history   *history.Log
 	drafts    drafts
 
+	workingSets workingSets
+
 	poolFiles      folder[poolRecord]
 	editingPools   turn
 	workspaceFiles folder[workspace]

@@ -142,7 +142,7 @@ func (m *Manager) startFromTemplate(ctx context.Context, l *launch, r recipe, pr
 			return false, err
 		}
 		l.berths[0].record.Origin = api.OriginTemplate
-		err = l.start(ctx, restoring(snap))
+		err = l.restore(ctx, snap)
 	}
 	if err == nil || ctx.Err() != nil {
 		return err == nil, err
@@ -157,6 +157,9 @@ func (m *Manager) startFromTemplate(ctx context.Context, l *launch, r recipe, pr
 // makeTemplate captures a VM that nobody has used yet. The caller does not
 // wait for the disk.
 func (m *Manager) makeTemplate(ctx context.Context, v *vm, r recipe) {
+	rehearsing, cancel := m.withAnswerTimeout(ctx)
+	defer cancel()
+	_ = v.runIdleCommand(rehearsing) // it only saves the template's VMs time
 	snap, _, err := m.capture(ctx, v, worker.CaptureOptions{Mode: vmm.Live})
 	if err != nil {
 		m.cfg.Log.Warn("could not capture a template", "image", r.image.Name, "error", err)

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
@@ -16,6 +17,7 @@ type vm struct {
 	worker   *worker.Worker // nil if the VM ended under an earlier daemon
 	turn     turn           // of the one operation that may capture or restore it
 	activity activity
+	lesson   atomic.Pointer[func(context.Context)] // records its working set, if that is wanted
 
 	// These are set before the VM is listed.
 	lookout *lookout

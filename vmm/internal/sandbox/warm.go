@@ -77,12 +77,20 @@ func (w *warm) rehearse(ctx context.Context) error {
 		if w.read().Workload != "" {
 			continue
 		}
-		// An image that lacks the program makes this an exit code, not an error.
-		if _, err := w.worker.Exec(ctx, wire.Command{Args: []string{"true"}, Stdout: io.Discard, Stderr: io.Discard}); err != nil {
+		if err := w.runIdleCommand(ctx); err != nil {
 			return err
 		}
+		w.teach(ctx)
 	}
 	return w.worker.Park(ctx)
+}
+
+// runIdleCommand has a Linux guest do what only its first command has to: make a
+// cgroup, start the agent's threads, and read the folders of PATH from the disk.
+func (v *vm) runIdleCommand(ctx context.Context) error {
+	// An image that lacks the program makes this an exit code, not an error.
+	_, err := v.worker.Exec(ctx, wire.Command{Args: []string{"true"}, Stdout: io.Discard, Stderr: io.Discard})
+	return err
 }
 
 // wake is a claim's health check. An empty hostname leaves the VM its own.

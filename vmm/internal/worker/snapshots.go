@@ -2,7 +2,9 @@ package worker
 
 import (
 	"context"
+	"fmt"
 	"net"
+	"os"
 
 	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm"
@@ -11,7 +13,12 @@ import (
 
 // Restore resumes s in an empty machine, or rolls a running one back to it.
 func (w *Worker) Restore(ctx context.Context, s *snapshot.Snapshot) error {
-	inRAM, err := w.send(ctx, control.Restore, s)
+	return w.RestoreAhead(ctx, s, nil)
+}
+
+// RestoreAhead is Restore that also maps the pages of set, if there is one.
+func (w *Worker) RestoreAhead(ctx context.Context, s *snapshot.Snapshot, set *vmm.WorkingSet) error {
+	inRAM, err := w.send(ctx, control.Request{Op: control.Restore, Prefetch: set}, s)
 	if err != nil {
 		return err
 	}
@@ -20,15 +27,27 @@ func (w *Worker) Restore(ctx context.Context, s *snapshot.Snapshot) error {
 	return nil
 }
 
+// WorkingSet returns the pages that the guest has touched, or was given ahead.
+func (w *Worker) WorkingSet(ctx context.Context) (vmm.WorkingSet, error) {
+	pagemap, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", w.PID()))
+	if err != nil {
+		return vmm.WorkingSet{}, err
+	}
+	defer pagemap.Close()
+	reply, a, err := w.call(ctx, control.Request{Op: control.Touched}, control.Attachment{Files: []*os.File{pagemap}})
+	a.Close()
+	return reply.WorkingSet, err
+}
+
 // send hands s to the worker, and returns how much of it went as layers in RAM.
-func (w *Worker) send(ctx context.Context, op control.Op, s *snapshot.Snapshot) (inRAM int64, err error) {
+func (w *Worker) send(ctx context.Context, request control.Request, s *snapshot.Snapshot) (inRAM int64, err error) {
 	inRAM = s.Unstored()
 	a, err := control.Attach(s)
 	if err != nil {
 		return 0, err
 	}
 	defer a.Close()
-	return inRAM, w.do(ctx, control.Request{Op: op}, a)
+	return inRAM, w.do(ctx, request, a)
 }
 
 // setLatest takes over s.
@@ -145,7 +164,7 @@ func (w *Worker) Release(ctx context.Context) error {
 	if s.Unstored() >= inRAM {
 		return nil
 	}
-	inRAM, err := w.send(ctx, control.Rebase, s)
+	inRAM, err := w.send(ctx, control.Request{Op: control.Rebase}, s)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if err == nil && w.latest != nil && w.latest.Info().ID == s.Info().ID {

@@ -103,8 +103,8 @@ func (w *Worker) spawn(o Options) error {
 		return err
 	}
 	// With a scheduler slot to spare for each vCPU, none waits for one when it
-	// leaves the guest.
-	env := []string{fmt.Sprintf("GOMAXPROCS=%d", o.CPUs+2), "GODEBUG=" + os.Getenv("GODEBUG")}
+	// leaves the guest. Huge pages would make 6 MiB of a heap of 1 MiB.
+	env := []string{fmt.Sprintf("GOMAXPROCS=%d", o.CPUs+2), "GODEBUG=disablethp=1," + os.Getenv("GODEBUG")}
 	w.process, err = spawn(program, env, null, w.stderr, w.stderr, theirs, listener, system.File(), scratch)
 	return err
 }

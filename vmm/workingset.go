@@ -1,0 +1,148 @@
+package vmm
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"reflect"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/dirtylog"
+	"github.com/ramify-vmm/ramify/vmm/internal/loader"
+)
+
+// A WorkingSet is the pages that a guest has touched. Guests that go on from the
+// same snapshot, or from related ones, touch much the same.
+type WorkingSet struct {
+	// Read holds the pages that are still shared, with the neighbours that the
+	// host mapped along with them. Written holds the machine's own.
+	Read, Written []dirtylog.Run
+}
+
+// WorkingSet returns what the guest has touched since the machine was made, and
+// what [Machine.Prefetch] has mapped for it. pagemap is this process's
+// /proc/self/pagemap, which a confined one must be given.
+func (m *Machine) WorkingSet(pagemap io.ReaderAt) (WorkingSet, error) {
+	// Documentation/admin-guide/mm/pagemap.rst. The zero page is neither a file's nor exclusive.
+	const (
+		entryBytes               = 8
+		present, file, exclusive = 1 << 63, 1 << 61, 1 << 56
+	)
+	read, written := dirtylog.NewSet(m.pages()), dirtylog.NewSet(m.pages())
+	err := m.mem.PeekPages(dirtylog.Run{Count: m.pages()}, func(ram []byte) error {
+		start := int64(reflect.ValueOf(ram).Pointer() / dirtylog.PageSize)
+		buffer := make([]byte, 32<<10)
+		for page := 0; page < m.pages(); {
+			entries := buffer[:min(len(buffer), (m.pages()-page)*entryBytes)]
+			if _, err := pagemap.ReadAt(entries, (start+int64(page))*entryBytes); err != nil {
+				return fmt.Errorf("reading which pages the guest has touched: %w", err)
+			}
+			for ; len(entries) > 0; entries, page = entries[entryBytes:], page+1 {
+				switch entry := binary.LittleEndian.Uint64(entries); {
+				case entry&present == 0:
+				case entry&(file|exclusive) == exclusive:
+					written.Add(dirtylog.Run{First: page, Count: 1})
+				default:
+					read.Add(dirtylog.Run{First: page, Count: 1})
+				}
+			}
+		}
+		return nil
+	})
+	return WorkingSet{Read: slices.Collect(read.Runs()), Written: slices.Collect(written.Runs())}, err
+}
+
+// Prefetch holds the guest while it maps the pages of set, which costs a tenth
+// of the guest's own faults on them. Call it right after Restore.
+//
+// No set can change what the guest sees, and pages outside RAM are ignored. But
+// each written page takes memory, and may count as dirty in the next snapshot.
+func (m *Machine) Prefetch(ctx context.Context, set WorkingSet) (err error) {
+	ctx, done, err := m.begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer done(&err)
+	if m.base == nil {
+		return errEmpty
+	}
+	_, err = m.stop(func() (hold bool, err error) { return m.frozen != nil, m.prefetch(ctx, set) })
+	return err
+}
+
+// prefetch runs with the vCPUs stopped. What the host will not map is left to
+// the guest's own fault, which then reports a damaged layer or a lack of memory.
+func (m *Machine) prefetch(ctx context.Context, set WorkingSet) error {
+	advise := func(r dirtylog.Run, advice int) {
+		_ = m.mem.PeekPages(r, func(ram []byte) error { return unix.Madvise(ram, advice) })
+	}
+	// Copies come first. KVM maps a page writable only if it is the machine's own
+	// by then, and replacing one that is mapped would cost a flush.
+	for r := range chunks(m.setOf(set.Written)) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		advise(r, unix.MADV_POPULATE_WRITE)
+	}
+	kvmCan := true
+	for r := range chunks(m.setOf(set.Read, set.Written)) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if kvmCan = kvmCan && m.preFault(r) == nil; !kvmCan {
+			advise(r, unix.MADV_POPULATE_READ)
+		}
+	}
+	return nil
+}
+
+// avoidHugePages keeps a resumed guest's scattered first writes from costing
+// 2 MiB each. KVM maps logged memory in small pages anyway.
+func avoidHugePages(mem *dirtylog.Memory) {
+	_ = mem.PeekPages(dirtylog.Run{Count: int(mem.Size() / dirtylog.PageSize)}, func(ram []byte) error {
+		return unix.Madvise(ram, unix.MADV_NOHUGEPAGE) // fails only where there are none
+	})
+}
+
+// preFault has KVM map the part of r that lies in each region.
+func (m *Machine) preFault(r dirtylog.Run) error {
+	first, end := uint64(r.First)*dirtylog.PageSize, uint64(r.End())*dirtylog.PageSize
+	offset := uint64(0)
+	for _, region := range m.mem.Regions() {
+		if from, to := max(first, offset), min(end, offset+region.Size); from < to {
+			if err := m.cpus.VCPUs[0].PreFault(region.Addr+from-offset, to-from); err != nil {
+				return err
+			}
+		}
+		offset += region.Size
+	}
+	return nil
+}
+
+func (m *Machine) pages() int { return int(m.config.Memory / dirtylog.PageSize) }
+
+func (m *Machine) setOf(lists ...[]dirtylog.Run) *dirtylog.Set {
+	set := dirtylog.NewSet(m.pages())
+	for _, r := range slices.Concat(lists...) {
+		set.Add(r)
+	}
+	return set
+}
+
+// bootSet is what Linux will write on its way to init, which would else cost a
+// fault for each page. It patches nearly all of its code, takes its first free
+// pages from just above that, and puts its early tables at the top of RAM: 64
+// bytes for each page, and some 6 MiB more.
+func (m *Machine) bootSet(entry loader.Entry) WorkingSet {
+	const earlyTables = 6 << 20 / dirtylog.PageSize
+	kernel := entry.Kernel
+	kernel.Count += kernel.Count / 3
+	top := m.pages()/64 + earlyTables
+	if entry.Initramfs.End() == m.pages() {
+		top += entry.Initramfs.Count
+	}
+	return WorkingSet{Written: []dirtylog.Run{kernel, entry.Initramfs, {First: m.pages() - top, Count: top}}}
+}
