@@ -1,6 +1,8 @@
 # The programs run inside guests, and the tests on the emulated host. Neither
 # has a C library.
 export CGO_ENABLED := 0
+# One set of flags for building, vetting and testing compiles each package once.
+export GOFLAGS += -trimpath
 export PATH := $(CURDIR)/bin:$(PATH)
 
 LINT_VERSION := v2.15.0
@@ -9,7 +11,10 @@ TAGS := linuxguest,soak
 FUZZTIME ?= 30s
 
 EMUEXEC := bin/test/emuexec
-GOTEST := go test -count=1 -timeout 40m
+# Without KVM even the workload guest is emulated, and a tenth as fast. The tests then take
+# their smaller sizes; `make test SHORT=` keeps the full ones.
+SHORT ?= $(if $(filter none,$(shell $(EMUEXEC) -probe)),-short)
+GOTEST = go test -count=1 -timeout 40m -vet=off $(SHORT)
 SOAK := go test -count=1 -p 1 -timeout 0 -v
 ON_RING3 := -exec "'$(CURDIR)/$(EMUEXEC)' -need ring3"
 ON_LINUX := -exec "'$(CURDIR)/$(EMUEXEC)'" -tags linuxguest
@@ -26,18 +31,18 @@ END_TO_END = $(filter-out $(RING3),$(call packages,./tests/...))
 LINUX = $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*linuxguest' .)))
 
 .PHONY: build demo test test-unit test-kvm test-linux test-e2e lint soak mutate fuzz bench clean emuexec test-setup
-# Guests compete for the same cores, so whatever starts them runs alone.
-.NOTPARALLEL:
 
 build:
 	@.ci/setup build
-	go build -trimpath -o bin/ ./cmd/...
+	go build -o bin/ ./cmd/...
 
 demo: build emuexec
 	@if [ "$$RAMIFY_HOST" = emulated ] || [ "$$($(EMUEXEC) -probe)" != linux ]; then .ci/setup emulated; fi
 	go run ./tests/demo
 
-test: test-unit test-kvm test-linux test-e2e
+# Two at a time, the longest first. More would starve the guests of a small machine.
+test:
+	@$(MAKE) --no-print-directory -j2 test-e2e test-kvm test-linux test-unit
 
 test-unit: test-setup
 	$(GOTEST) $(PLAIN)
@@ -88,14 +93,13 @@ lint:
 	@[ -x '$(LINT_DIR)/golangci-lint' ] || \
 		GOBIN='$(LINT_DIR)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	'$(LINT_DIR)/golangci-lint' run --allow-parallel-runners ./...
-	go vet ./...
 	go vet -tags $(TAGS) ./...
 
 clean:
 	rm -rf bin
 
 emuexec:
-	go build -trimpath -o $(EMUEXEC) ./tests/internal/emuexec
+	go build -o $(EMUEXEC) ./tests/internal/emuexec
 
 test-setup: build emuexec
 	@.ci/setup emulated test

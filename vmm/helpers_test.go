@@ -166,3 +166,11 @@ func load(t tester, st *snapshot.Store, tag string) *snapshot.Snapshot {
 	t.Cleanup(func() { must(t, s.Close()) })
 	return s
 }
+
+// scaled returns full, or short under go test -short.
+func scaled[T any](full, short T) T {
+	if testing.Short() {
+		return short
+	}
+	return full
+}

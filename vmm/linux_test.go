@@ -177,7 +177,7 @@ func TestLinuxUnderLoad(t *testing.T) {
 	t.Run("the oracle passes in every mode, and children go on", func(t *testing.T) {
 		r := resume(t, quiet)
 		r.sh(deviceLoad)
-		for _, mode := range modes {
+		for _, mode := range scaled(modes, []Mode{Live}) {
 			var s *snapshot.Snapshot
 			r.underLoad(t, func() {
 				r.wantLoadAlive()
@@ -206,7 +206,7 @@ func TestLinuxUnderLoad(t *testing.T) {
 	t.Run("a timer fires in each generation with no call from the host", func(t *testing.T) {
 		r := resume(t, quiet)
 		r.sh(`{ i=0; while sleep 0.5; do echo "timer $((i += 1))." >/dev/console; done & } >/dev/null 2>&1`)
-		for range 3 {
+		for range scaled(3, 2) {
 			r = r.hop(SnapshotOptions{})
 			must(t, r.awaitConsole("timer"))
 		}
@@ -218,7 +218,7 @@ func TestLinuxUnderLoad(t *testing.T) {
 }
 
 func TestLinuxOracleAbove4GiB(t *testing.T) {
-	r := bootLinux(t, Config{Memory: 3<<30 + 256<<20, CPUs: 2}, "")
+	r := bootLinux(t, Config{Memory: 3<<30 + 256<<20, CPUs: scaled(2, 1)}, "")
 	r.sh(deviceLoad)
 	var s *snapshot.Snapshot
 	r.underLoad(t, func() {

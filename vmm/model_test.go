@@ -52,6 +52,9 @@ type world struct {
 }
 
 func TestModel(t *testing.T) {
+	if testing.Short() {
+		must(t, flag.Set("rapid.checks", "3"))
+	}
 	root := t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {
 		dir, err := os.MkdirTemp(root, "")

@@ -26,13 +26,11 @@ const (
 	slice = 2 * time.Millisecond
 )
 
-// precopy copies dirty pages while the guest runs, until few are left.
+// precopy copies dirty pages while the guest runs, until few are left. The first
+// round takes the harvest that decided where the snapshot goes.
 func (c *capture) precopy(ctx context.Context) error {
 	previous, throttle := 0, 0
 	for round := 0; ; round++ {
-		if err := c.m.mem.Shadow().Harvest(); err != nil {
-			return err
-		}
 		pages := c.memory.next()
 		c.stats.Rounds = append(c.stats.Rounds, pages)
 		last := pages <= fewPages || round > 0 && pages <= somePages && pages > previous/2 || round == maxRounds-1
@@ -51,6 +49,9 @@ func (c *capture) precopy(ctx context.Context) error {
 			}
 		}
 		if err := c.copyRound(ctx, throttle); err != nil || last {
+			return err
+		}
+		if err := c.m.mem.Shadow().Harvest(); err != nil {
 			return err
 		}
 		previous = pages

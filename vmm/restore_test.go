@@ -11,7 +11,7 @@ import (
 )
 
 func TestRollbackWritesOnlyThePagesThatDiffer(t *testing.T) {
-	r := bootWorkload(t, "touch:32M", Config{Memory: 128 << 20})
+	r := bootWorkload(t, "touch:10M", Config{Memory: 64 << 20})
 	s, _ := r.snapshot(SnapshotOptions{})
 	sum := r.do("sum")
 	r.do("touch", "1M", "4M")

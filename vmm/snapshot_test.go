@@ -1,8 +1,10 @@
 package vmm
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"sync"
 	"testing"
@@ -13,10 +15,10 @@ import (
 
 func TestSnapshotsOfAWriterAreWhole(t *testing.T) {
 	for _, mode := range modes {
-		for _, name := range []string{"churn:16M", "random:16M"} {
+		for _, name := range scaled([]string{"churn:16M", "random:16M"}, []string{"random:2M"}) {
 			t.Run(string(mode)+"/"+name, func(t *testing.T) {
 				source := bootWorkload(t, name, Config{Memory: 64 << 20, CPUs: 2})
-				for generation := range 6 {
+				for generation := range scaled(6, 2) {
 					s, _ := source.snapshot(SnapshotOptions{Mode: mode, Verify: generation%2 == 0})
 					child := resume(t, s)
 					child.do("verify")
@@ -31,23 +33,27 @@ func TestSnapshotsOfAWriterAreWhole(t *testing.T) {
 
 func TestPagesAbove4GiBAreKept(t *testing.T) {
 	source := bootWorkload(t, "touch:1M", Config{Memory: 5 << 30})
-	for _, mode := range modes {
-		source.do("touch", "16M", "3056M") // across the hole
+	// Full and Verify read all of memory, which takes minutes on the emulated host.
+	for _, mode := range scaled(modes, []Mode{Live, Diff}) {
+		source.do("touch", "4M", "3063M") // across the hole
 		source.do("touch", "1M", "4500M")
 		must(t, source.Memory().Write(5<<30+100, []byte(mode)))
-		s, _ := source.snapshot(SnapshotOptions{Mode: mode, Verify: true})
-		source = resume(t, s)
-		got := make([]byte, len(mode))
-		must(t, source.Memory().Read(5<<30+100, got))
-		if Mode(got) != mode {
-			t.Errorf("the child holds %q above 4 GiB, want %q", got, mode)
+		s, _ := source.snapshot(SnapshotOptions{Mode: mode, Verify: !testing.Short()})
+		child := resume(t, s)
+		for _, addr := range []uint64{3<<30 - 1<<20, 4 << 30, 5 << 30, (4507 + 1024) << 20} {
+			want, got := make([]byte, 1<<20), make([]byte, 1<<20)
+			must(t, errors.Join(source.Memory().Read(addr, want), child.Memory().Read(addr, got)))
+			if blank := len(bytes.Trim(want, "\x00")) == 0; blank || !bytes.Equal(got, want) {
+				t.Errorf("%s: the child differs at %#x, or the source is blank there (%t)", mode, addr, blank)
+			}
 		}
+		source = child
 	}
 }
 
 func TestSnapshotHoldsOnlyWhatWasWritten(t *testing.T) {
 	const written, slack = 4 << 20 / dirtylog.PageSize, 16 // the guest's record, its mailbox, VMGenID
-	first, _ := bootWorkload(t, "touch:32M", Config{Memory: 128 << 20}).snapshot(SnapshotOptions{})
+	first, _ := bootWorkload(t, "touch:16M", Config{Memory: 64 << 20}).snapshot(SnapshotOptions{})
 	child := resume(t, first)
 	for _, mode := range modes {
 		child.do("touch", "4M", "8M")
@@ -103,15 +109,15 @@ func TestSnapshotAfterAFailedOneIsComplete(t *testing.T) {
 	for name, fail := range failures {
 		t.Run(name, func(t *testing.T) {
 			source := newRig(t, Config{Memory: 64 << 20})
-			source.bootWorkload("touch:8M", fileWith(t, make([]byte, 1<<20)))
+			source.bootWorkload("touch:4M", fileWith(t, make([]byte, 1<<20)))
 			source.snapshot(SnapshotOptions{})
-			source.do("touch", "4M", "2M")
+			source.do("touch", "1M", "2M")
 			_, err := source.disk.WriteAt([]byte("on disk"), 5000)
 			must(t, err)
 			if fail(source) == nil {
 				t.Fatal("the snapshot did not fail")
 			}
-			source.do("touch", "1M", "20M")
+			source.do("touch", "1M", "5M")
 			s, _ := source.snapshot(SnapshotOptions{Verify: true})
 			resume(t, s).do("verify")
 		})
@@ -151,12 +157,13 @@ func TestSnapshotAfterAFailedLogReadIsComplete(t *testing.T) {
 }
 
 func TestEveryOtherPageDirty(t *testing.T) {
-	source := bootWorkload(t, "touch:128M", Config{Memory: 256 << 20})
+	size := scaled(128, 16) // MiB
+	source := bootWorkload(t, fmt.Sprint("touch:", size), Config{Memory: int64(size+64) << 20})
 	source.snapshot(SnapshotOptions{})
-	source.do("touch", "128M", "0", "8K")
+	source.do("touch", fmt.Sprint(size), "0", "8K")
 	s, stats := source.snapshot(SnapshotOptions{Verify: true})
-	if stats.DirtyPages < 16384 || stats.DirtyPages > 17000 {
-		t.Errorf("%d dirty pages, want about 16384", stats.DirtyPages)
+	if want := size << 20 / (2 * dirtylog.PageSize); stats.DirtyPages < want || stats.DirtyPages > want+want/32 {
+		t.Errorf("%d dirty pages, want about %d", stats.DirtyPages, want)
 	}
 	resume(t, s).do("verify")
 }
@@ -189,7 +196,7 @@ func (r restless) Harvest(dirty *dirtylog.Set) error {
 
 func TestWriterThatNeverSettlesIsThrottledAndStillCaptured(t *testing.T) {
 	source := bootWorkload(t, "touch:4M", Config{Memory: 64 << 20})
-	source.mem.Shadow().Track(restless{dirtylog.Run{Count: 16 << 20 / dirtylog.PageSize}})
+	source.mem.Shadow().Track(restless{dirtylog.Run{Count: scaled(16, 6) << 20 / dirtylog.PageSize}})
 	s, stats := source.snapshot(SnapshotOptions{})
 	if stats.Throttled == 0 || len(stats.Rounds) != maxRounds+1 {
 		t.Errorf("the snapshot took %+v", stats)

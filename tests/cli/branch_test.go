@@ -28,21 +28,22 @@ func TestChildrenInheritEverythingAndShareNothing(t *testing.T) {
 			t.Parallel()
 			r := shared.For(t)
 			a, tag := boot(r, "--name", name, "--cpus", cpus).Name, tagFor(r, "t1")
-			r.Must("exec", a, "--", "sh", "-c", "head -c 20000000 /dev/urandom >/dev/shm/m; cp /dev/shm/m /d; sleep 9999 >/dev/null 2>&1 &")
-			children := start(r, "branch", a, "-n", "3", "--tag", tag)
-			equal(t, "the number of children", len(children), 3)
+			size, count := harness.Scaled("20000000", "1000000"), harness.Scaled(3, 2)
+			r.Must("exec", a, "--", "sh", "-c", "head -c "+size+" /dev/urandom >/dev/shm/m; cp /dev/shm/m /d; sleep 9999 >/dev/null 2>&1 &")
+			children := start(r, "branch", a, "-n", strconv.Itoa(count), "--tag", tag)
+			equal(t, "the number of children", len(children), count)
 
 			const survey = "crc32 /dev/shm/m /d; stat -c %s /dev/shm/m /d; pidof sleep; nproc"
 			original := r.Sh(a, survey)
 			facts := strings.Fields(original)
-			if len(facts) != 8 || facts[0] != facts[2] || facts[4] != "20000000" || facts[7] != cpus {
+			if len(facts) != 8 || facts[0] != facts[2] || facts[4] != size || facts[7] != cpus {
 				t.Fatalf("the source is not as it was set up:\n%s", original)
 			}
 			for _, child := range children {
 				equal(t, "child "+child, r.Sh(child, survey), original)
 			}
 
-			// Each writes into the pages that all four share, and makes a file of its own.
+			// Each writes into the pages that all share, and makes a file of its own.
 			family := append(children, a)
 			for _, vm := range family {
 				r.Sh(vm, "for f in /dev/shm/m /d; do hostname | dd of=$f bs=4k seek=100 conv=notrunc,sync; done; touch /own-$(hostname); sync")
@@ -187,12 +188,13 @@ func checkClock(r harness.CLI, vm string) {
 }
 
 func TestWorkloadSurvivesTenBranchesInEachMode(t *testing.T) {
+	home := harness.New(t, harness.Workload)
 	for _, mode := range []string{"live", "diff", "full"} {
 		t.Run(mode, func(t *testing.T) {
-			r := harness.New(t, harness.Workload)
-			r.Must("boot", "--workload", "churn:64M", "--mem", "4G", "--name", "w")
-			const intact = "ok: 16384 pages"
-			for range 10 {
+			r, churned := home.For(t), harness.Scaled(64, 2)
+			start(r, "boot", "--workload", fmt.Sprint("churn:", churned), "--mem", harness.Scaled("4G", "64M"), "--name", "w")
+			intact := fmt.Sprintf("ok: %d pages", churned*256)
+			for range harness.Scaled(10, 2) {
 				b := harness.MustJSON[api.Branch](r, "branch", "w", "--mode", mode)
 				equal(t, "the mode", b.Mode, mode)
 				equal(t, "the child's verdict", r.Must("exec", b.Children[0], "--", "verify"), intact)

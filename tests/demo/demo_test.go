@@ -23,8 +23,8 @@ func TestPartsShowTheirFigures(t *testing.T) {
 		"Linux": {harness.Linux, branchLinux,
 			`(?s)(I went (left|right|straight on|home)\n.*){4}` + host +
 				` +the source's pause +` + time + `\n +dirty pages +[1-9]\d*\n( +first result of \w+ +` + time + `[^\n]*\n){3}`},
-		"Workload": {harness.Workload, comparison{written: "16M", rounds: 1}.play,
-			`(?s)ok: 20480 pages.*` + host + ` +full +` + time + `\n +live +` + time + `, which is \d+ times shorter`},
+		"Workload": {harness.Workload, comparison{memory: "64M", churned: "4M", written: "16M", rounds: 1}.play,
+			`(?s)ok: 5120 pages.*` + host + ` +full +` + time + `\n +live +` + time + `, which is \d+ times shorter`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)

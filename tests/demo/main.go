@@ -34,7 +34,7 @@ func run(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	if doctor.Probe(ctx).Level == doctor.Ring3 && os.Getenv("RAMIFY_HOST") != doctor.Emulated {
-		if err := perform(ctx, out, harness.Workload, comparison{written: "1G", rounds: 3}.play); err != nil {
+		if err := perform(ctx, out, harness.Workload, comparison{memory: "4G", churned: "64M", written: "1G", rounds: 3}.play); err != nil {
 			return err
 		}
 	}

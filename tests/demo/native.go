@@ -8,16 +8,18 @@ import (
 
 // A comparison sets the pause of a live branch against that of a full copy.
 type comparison struct {
-	written string // how much of the guest's memory holds data
+	memory  string
+	churned string // how much of it the guest never stops rewriting
+	written string // how much more of it holds data
 	rounds  int    // odd, so that the median is one of them
 }
 
 func (c comparison) play(ctx context.Context, s stage) error {
 	s.say("This machine's KVM cannot run Linux, but it runs ramify's workload guest at native speed.\n"+
-		"On %s, fill %s of a 4G guest that never stops rewriting another 64M.", s.host(), c.written)
+		"On %s, fill %s of a %s guest that never stops rewriting another %s.", s.host(), c.written, c.memory, c.churned)
 	for _, args := range [][]string{
-		{"boot", "--workload", "churn:64M", "--mem", "4G", "--name", "w"},
-		{"exec", "w", "--", "touch", c.written, "64M"},
+		{"boot", "--workload", "churn:" + c.churned, "--mem", c.memory, "--name", "w"},
+		{"exec", "w", "--", "touch", c.written, c.churned},
 	} {
 		if _, err := s.show(ctx, args...); err != nil {
 			return err
@@ -35,7 +37,7 @@ func (c comparison) play(ctx context.Context, s stage) error {
 		return err
 	}
 
-	s.say("The source's pause at 4 GiB, as the median of %d, on %s:", c.rounds, s.host())
+	s.say("The source's pause at %s, as the median of %d, on %s:", c.memory, c.rounds, s.host())
 	return s.table("full\t"+micros(full), fmt.Sprintf("live\t%s, which is %d times shorter", micros(live), full/live))
 }
 

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ramify-vmm/ramify/snapshot"
+	"github.com/ramify-vmm/ramify/tests/internal/harness"
 	"github.com/ramify-vmm/ramify/tests/internal/inject"
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
@@ -53,7 +54,7 @@ func TestEachCallOfASnapshotMayFail(t *testing.T) {
 			return !s.ofSnapshot() && s.op != inject.Send
 		})
 		t.Logf("%d stages", len(stages))
-		for i, target := range stages {
+		for i, target := range sample(t, stages, 10) {
 			r.step(target.String(), func(r rig) { r.failAt(target, tk, fmt.Sprint("tag-", i)) })
 		}
 		r.restart()
@@ -116,7 +117,7 @@ func TestFullDiskRefusesASnapshot(t *testing.T) {
 		ballast := filepath.Join(volume, "ballast")
 
 		// Each step of room takes the request a little further.
-		stride := int64(4096)
+		stride := harness.Scaled[int64](4096, 32<<10)
 		if tk.name == takeFull.name {
 			stride *= 8
 		}
@@ -174,6 +175,7 @@ func TestRequestMayBeCancelledAtEachStage(t *testing.T) {
 	eachTaking(t, func(t *testing.T, tk taking) {
 		r := newRig(t)
 		stages, undone := landmarks(tk.stages(r)), 0
+		stages = append(stages[:1:1], sample(t, stages[1:], 10)...) // the first has the best chance to be undone
 		for _, target := range stages {
 			r.step(target.String(), func(r rig) {
 				if r.cancelAt(target, tk) {

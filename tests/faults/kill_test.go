@@ -191,7 +191,7 @@ func killAtEachStage(t *testing.T, victim string) {
 		t.Run(d.name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
-			stages, reached := d.stages(r, r.clear), 0
+			stages, reached := sample(t, d.stages(r, r.clear), 10), 0
 			for _, target := range stages {
 				r.step(target.String(), func(r rig) {
 					if r.killAt(d, target, victim) {

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"hash/crc32"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"testing"
 
 	"golang.org/x/sys/unix"
 
@@ -226,4 +228,16 @@ func (r rig) clear() {
 		r.remove(vm.ID)
 	}
 	r.untag(slices.DeleteFunc(r.tags(), func(tag string) bool { return tag == baseTag })...)
+}
+
+// sample returns all of the cases, or under go test -short every nth. Tests start
+// at different ones, so that between them they still cover most kinds.
+func sample[T any](t *testing.T, cases []T, nth int) (kept []T) {
+	if !testing.Short() {
+		return cases
+	}
+	for i := int(crc32.ChecksumIEEE([]byte(t.Name()))) % min(nth, len(cases)); i < len(cases); i += nth {
+		kept = append(kept, cases[i])
+	}
+	return kept
 }

@@ -13,7 +13,7 @@ import (
 func TestTagsMayBeDeletedInAnyOrderAndReused(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	for _, order := range []string{"abc", "acb", "bac", "bca", "cab", "cba"} {
+	for _, order := range sample(t, []string{"abc", "acb", "bac", "bca", "cab", "cba"}, 6) {
 		r.step(order, func(r rig) {
 			source, sums := r.resume(baseTag), map[string]string{}
 			var running []subject

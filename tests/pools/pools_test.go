@@ -93,7 +93,7 @@ func (h *home) signal(pid int, sig syscall.Signal) {
 }
 
 func TestFiftyClaimsFromABrokenPoolAllWork(t *testing.T) {
-	const claims = 50
+	claims := harness.Scaled(50, 6)
 	for name, signal := range map[string]syscall.Signal{"killed": syscall.SIGKILL, "frozen": syscall.SIGSTOP} {
 		t.Run(name, func(t *testing.T) {
 			h := newHome(t, api.PoolRequest{Warm: claims})
@@ -112,7 +112,7 @@ func TestFiftyClaimsFromABrokenPoolAllWork(t *testing.T) {
 				}
 				must(t, h.api.Remove(t.Context(), s.ID))
 			}
-			if p := h.full(); p.Failures < claims || p.Hits+p.Misses != claims || p.Claimed != 0 || delayed > claims/5 {
+			if p := h.full(); p.Failures < claims || p.Hits+p.Misses != claims || p.Claimed != 0 || delayed > max(claims/5, 3) {
 				t.Errorf("%d claims met a broken VM, and the pool is %+v", delayed, p)
 			}
 			h.Must("shutdown", "--discard")
