@@ -6,6 +6,9 @@
 // VMM writes only through a [Memory], which marks the same shadow. Each
 // consumer then reads the shadow through a [View] of its own, so that none
 // can take a bit from another.
+//
+// KVM's log is one of several ways to learn what the guest writes. Each is a
+// [Method], and a program may bring its own.
 package dirtylog
 
 // PageSize is the unit of tracking, whatever size of page backs the memory.

@@ -10,6 +10,7 @@ import (
 type Tracker interface {
 	// Harvest adds to dirty every page written since the previous call. A
 	// write that lands after its page was reported is reported again.
+	// While a vCPU runs, its latest writes may be left for a later call.
 	Harvest(dirty *Set) error
 }
 

@@ -17,8 +17,12 @@ func (r *rig) branch() *rig {
 func TestEveryTrackerKeepsEveryPage(t *testing.T) {
 	for _, method := range dirtylog.Methods()[1:] {
 		t.Run(method.Name, func(t *testing.T) {
+			t.Parallel()
 			source := bootWorkload(t, "churn:1M", Config{Memory: 64 << 20, CPUs: 2, Tracker: method})
-			early, _ := source.snapshot(SnapshotOptions{})
+			early, stats := source.snapshot(SnapshotOptions{})
+			if precopied := len(stats.Rounds) > 1; precopied == method.NeedsPause {
+				t.Errorf("pages were copied in the rounds %v", stats.Rounds)
+			}
 			child := source.branch()
 			must(t, source.Close())
 			child.do("touch", "1M", "8M", "8K")
