@@ -122,6 +122,14 @@ func (v *View) TakeInto(dst *Set) {
 	v.pending.Clear()
 }
 
+// PeekInto is [View.TakeInto], but leaves the pages in the view.
+func (v *View) PeekInto(dst *Set) {
+	v.shadow.mu.Lock()
+	defer v.shadow.mu.Unlock()
+	v.shadow.publish()
+	dst.Union(v.pending)
+}
+
 // Count returns how many pages [View.Take] would return, and takes none.
 func (v *View) Count() int {
 	v.shadow.mu.Lock()

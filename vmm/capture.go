@@ -18,6 +18,7 @@ type capture struct {
 	builder *snapshot.Builder
 	state   machineState
 	stats   Stats
+	account *account
 
 	memory, disk taken
 	stage        stage
@@ -68,7 +69,7 @@ func (m *Machine) newCapture(options SnapshotOptions) (c *capture, err error) {
 		}
 	}
 	return &capture{
-		m: m, options: options, builder: snapshot.NewBuilder(m.base, memoryFile, diskFile),
+		m: m, options: options, builder: snapshot.NewBuilder(m.base, memoryFile, diskFile), account: m.audience.newAccount(options.Mode),
 		state:  machineState{cpus: m.cpus.NewState()},
 		stats:  Stats{Rounds: make([]int, 0, maxRounds+1)},
 		memory: newTaken(m.dirtyMemory, m.config.Memory), disk: newTaken(m.dirtyDisk, m.disk.Size()),

@@ -27,6 +27,8 @@ type Machine struct {
 	gate   *gate
 	huddle *huddle
 
+	audience audience
+
 	life    context.Context // ends with the guest; its cause is an *End
 	finish  context.CancelCauseFunc
 	threads sync.WaitGroup
@@ -101,6 +103,7 @@ func (m *Machine) teardown() (err error) {
 	m.end(Closed, "the machine was closed")
 	m.threads.Wait()
 	m.turn <- struct{}{}
+	m.audience.close()
 	m.huddle.set(false) // the threads go back to the runtime
 	m.setBase(nil)
 	for _, undo := range slices.Backward(m.undo) {

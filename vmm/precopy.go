@@ -48,7 +48,8 @@ func (c *capture) precopy(ctx context.Context) error {
 				return err
 			}
 		}
-		if err := c.copyRound(ctx, throttle); err != nil || last {
+		err := c.copyRound(ctx, throttle)
+		if c.account.round(c.memory.round); err != nil || last {
 			return err
 		}
 		if err := c.m.mem.Shadow().Harvest(); err != nil {

@@ -76,7 +76,7 @@ var shadowPaging = sync.OnceValue(func() bool {
 
 // restore runs with the vCPUs and the devices stopped.
 func (m *Machine) restore(s *snapshot.Snapshot, state *machineState) (err error) {
-	if err := m.mem.Alone(func(mem *dirtylog.Memory) error { return m.restoreMemory(mem, s) }); err != nil {
+	if err := m.mem.As("rollback").Alone(func(mem *dirtylog.Memory) error { return m.restoreMemory(mem, s) }); err != nil {
 		return err
 	}
 	m.setBase(s.Clone())

@@ -86,5 +86,6 @@ func (m *Machine) Snapshot(ctx context.Context, options SnapshotOptions) (_ *sna
 	m.rebase(c.result)
 	info := c.result.Info()
 	c.stats.DirtyPages, c.stats.DirtyBlocks, c.stats.Total = info.DirtyPages, info.DirtyBlocks, time.Since(start)
+	c.account.render(c.memory.round, c.stats)
 	return c.result.Clone(), c.stats, nil
 }

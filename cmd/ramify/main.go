@@ -90,13 +90,15 @@ type app struct {
 	settings  map[string][]string // the daemon's, by flag
 }
 
-// input is standard input, which an interruption cuts off even while it is silent.
+func (a *app) input(ctx context.Context) io.Reader { return interruptible(ctx, a.stdin) }
+
+// interruptible is in, which an interruption cuts off even while it is silent.
 // The Read that is then blocked ends with the process.
-func (a *app) input(ctx context.Context) io.Reader {
+func interruptible(ctx context.Context, in io.Reader) io.Reader {
 	r, w := io.Pipe()
 	context.AfterFunc(ctx, func() { _ = w.CloseWithError(ctx.Err()) })
 	go func() {
-		_, err := io.Copy(w, a.stdin)
+		_, err := io.Copy(w, in)
 		_ = w.CloseWithError(err) // the reader reports it
 	}()
 	return r
@@ -130,7 +132,7 @@ A VM is addressed by its name, its id or a unique prefix of its id.`,
 			root.AddCommand(c)
 		}
 	}
-	section("VMs", a.boot(), a.run(), a.ls(), a.logs(), a.rm(), a.pool())
+	section("VMs", a.boot(), a.run(), a.ls(), a.logs(), a.dirty(), a.rm(), a.pool())
 	section("Working in a VM", a.exec(), a.job(), a.cp(), a.eval())
 	section("Branches and the store", a.branch(), a.suspend(), a.resume(), a.rollback(), a.snapshot(), a.image())
 	section("The daemon and its host", a.serve(), a.status(), a.shutdown(), a.doctor(), a.bench())

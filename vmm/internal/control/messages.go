@@ -8,6 +8,7 @@ package control
 import (
 	"time"
 
+	"github.com/ramify-vmm/ramify/dirtylog/trace"
 	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/vmm"
 )
@@ -71,6 +72,9 @@ const (
 	Agent Op = "agent"
 	// Console is answered with the console's bytes, after the Reply.
 	Console Op = "console"
+	// Watch comes with a file if it estimates, and is answered with a Reply and
+	// then a trace.
+	Watch Op = "watch"
 	// Wait is answered when the guest has ended.
 	Wait Op = "wait"
 )
@@ -104,6 +108,8 @@ type Request struct {
 	Timeout time.Duration `json:",omitempty"`
 
 	Follow bool `json:",omitempty"`
+
+	Watch trace.Options `json:",omitzero"`
 }
 
 // A Reply holds the results of every Op.

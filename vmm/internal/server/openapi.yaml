@@ -131,6 +131,20 @@ paths:
         "200": {description: OK, content: {text/plain: {schema: {type: string}}}}
         4XX: {$ref: "#/components/responses/Refusal"}
         5XX: {$ref: "#/components/responses/Failure"}
+  /v1/sandboxes/{id}/dirty:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: dirty
+      summary: Streams a trace of the pages that are written, in the format of docs/dirty.md
+      parameters:
+        - {name: interval_us, in: query, description: The time between samples, schema: {type: integer, minimum: 10000, maximum: 3600000000, default: 1000000}}
+        - {name: duration_us, in: query, description: "When to end; 0 is with the sandbox", schema: {type: integer, minimum: 0, default: 0}}
+        - {name: compare_bytes, in: query, description: "Room for copies of pages; 0 compares none", schema: {type: integer, minimum: 0, maximum: 268435456, default: 16777216}}
+        - {name: estimate, in: query, description: Estimate the pause of each mode, schema: {type: boolean, default: true}}
+      responses:
+        "200": {description: OK, content: {application/jsonl: {}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
   /v1/sandboxes/{id}/branch:
     parameters: [{$ref: "#/components/parameters/id"}]
     post:

@@ -19,6 +19,7 @@ func (s *server) routes() []web.Route {
 		on("GET /v1/sandboxes/{id}", s.getSandbox, web.Vital),
 		on("DELETE /v1/sandboxes/{id}", s.removeSandbox, web.Vital),
 		on("GET /v1/sandboxes/{id}/logs", s.logs, web.Stream),
+		on("GET /v1/sandboxes/{id}/dirty", s.dirty, web.Stream),
 		on("POST /v1/sandboxes/{id}/branch", web.JSON(s.branch)),
 		on("POST /v1/sandboxes/{id}/suspend", web.JSON(s.suspend)),
 		on("POST /v1/sandboxes/{id}/rollback", web.JSON(s.rollback)),
