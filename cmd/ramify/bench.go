@@ -14,10 +14,18 @@ func (a *app) bench() *cobra.Command {
 of their own. Every other suite starts a daemon of its own: on this machine's KVM
 if that runs the suite's guest, and otherwise on an emulated host. A suite removes
 what it has made. If it is interrupted, it prints what it has measured.`,
-		Example: `  ramify bench all --out results
+		Example: `  ramify bench quick
+  ramify bench all --out results
   ramify bench load --workload idle`,
 	},
 		a.benchAll(),
+		a.benchQuick(),
+		a.benchSize(),
+		a.benchDirty(),
+		a.benchChain(),
+		a.benchFanout(),
+		a.benchRollback(),
+		a.benchFloor(),
 		a.benchLoad(),
 		a.benchFirstExec(),
 	)
@@ -59,7 +67,8 @@ func (a *app) benchFirstExec() *cobra.Command {
 resume and a claim from a pool, beside the same command in a running VM.
 
 For Linux, a claim should take at most twice a warm exec, and a cold boot at least
-100 times a claim. Each ratio of medians is printed as met or missed.`,
+100 times a claim and 25 times a resume. Each ratio of medians is printed as met or
+missed.`,
 		Example: `  ramify bench first-exec
   ramify bench first-exec --image python -n 30 --json`,
 	}

@@ -72,6 +72,7 @@ func (f FirstExec) measure(ctx context.Context, s *session, r *Report) error {
 	}
 	r.addTarget(poolClaim, warmExec, atMost, 2)
 	r.addTarget(coldBoot, poolClaim, atLeast, 100)
+	r.addTarget(coldBoot, resume, atLeast, 25)
 	return err
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/ramify-vmm/ramify/guest/size"
 	"github.com/ramify-vmm/ramify/vmm/api"
@@ -12,7 +13,10 @@ import (
 )
 
 // commandTimeoutSecs allows for an emulated host under load.
-const commandTimeoutSecs = 300
+const (
+	commandTimeoutSecs = 300
+	commandTimeout     = commandTimeoutSecs * time.Second
+)
 
 // A Guest is what a suite's VMs run. The zero value is the daemon's default Linux.
 type Guest struct {

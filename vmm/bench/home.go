@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -69,7 +68,7 @@ func (s *session) scratch(parent string, inMemory bool) (string, error) {
 }
 
 func (s *session) startDaemon(ctx context.Context) (err error) {
-	cfg := daemon.Config{Home: filepath.Join(s.dir, "home"), Host: doctor.KVM, BootTimeout: commandTimeoutSecs * time.Second}
+	cfg := daemon.Config{Home: filepath.Join(s.dir, "home"), Host: doctor.KVM, BootTimeout: commandTimeout}
 	// An interruption would leave a daemon that is still starting, and cannot be shut down yet.
 	if s.client, err = daemon.Connect(context.WithoutCancel(ctx), cfg); err != nil {
 		return err

@@ -77,7 +77,9 @@ func RunHosted(ctx context.Context, suites []Suite, o Options, found func(*Repor
 		if err == nil {
 			t.suites = append(t.suites, suite)
 		}
-		errs = append(errs, blame(suite, err))
+		if !errors.Is(err, errNotHere) {
+			errs = append(errs, blame(suite, err))
+		}
 	}
 	errs = append(errs, runHere(ctx, direct.suites, doctor.KVM, o, found), emulated.goInside(ctx, o, found))
 	return errors.Join(errs...)

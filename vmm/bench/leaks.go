@@ -15,7 +15,7 @@ var readInterval = 50 * time.Millisecond
 
 const (
 	// restingReads is how many equal readings in a row count as rest.
-	restingReads = 5
+	restingReads = 3
 	// maxReads is how many readings it has to come to rest, and to let go.
 	maxReads = 200
 )
@@ -68,6 +68,13 @@ func watchUsage(ctx context.Context, s *session, enough func(api.Usage) bool) (a
 	}
 }
 
+// rest waits until the daemon has torn down what it had to, and made its spare
+// workers, so that neither falls into the next time that is taken.
+func (s *session) rest(ctx context.Context) error {
+	_, err := restingUsage(ctx, s)
+	return err
+}
+
 func restingUsage(ctx context.Context, s *session) (api.Usage, error) {
 	var last api.Usage
 	equal := 0
@@ -77,7 +84,8 @@ func restingUsage(ctx context.Context, s *session) (api.Usage, error) {
 		}
 		last = u
 		equal++
-		return equal == restingReads
+		// A worker that is still starting or ending changes no count for a while.
+		return equal >= restingReads && u.Workers <= accountedWorkers(u)
 	})
 }
 

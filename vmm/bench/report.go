@@ -222,3 +222,11 @@ func (r *Report) curves(name, x string, filter point) (curves []plot.Series) {
 	}
 	return curves
 }
+
+// plotNote says under a chart's title what it shows, and from where.
+func (r *Report) plotNote() string { return "Medians; " + r.About + ". Host: " + r.Host.String() }
+
+// plotTimes adds a chart of curves of times, which may be decades apart.
+func (r *Report) plotTimes(name, title string, x plot.Axis, curves []plot.Series) {
+	r.addPlot(name, plot.Lines{Title: title, Note: r.plotNote(), X: x, Y: plot.Axis{Label: "milliseconds", Log: true}, Series: curves})
+}

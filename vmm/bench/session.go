@@ -29,6 +29,7 @@ type session struct {
 	// The rest is for a session with a daemon of its own.
 	dir      string // for any file
 	emulated bool
+	named    int                           // by newTag
 	undo     []func(context.Context) error // what moveOut does, last first
 }
 
@@ -61,6 +62,12 @@ func (s *session) store(ctx context.Context, vm, purpose string) (tag string, er
 	s.tags = append(s.tags, tag)
 	_, err = s.client.Branch(ctx, vm, api.BranchRequest{Tag: tag})
 	return tag, err
+}
+
+// newTag returns a name that no tag of the run has had. Only a daemon that is discarded gets these.
+func (s *session) newTag() string {
+	s.named++
+	return fmt.Sprintf("%s-%d", s.name, s.named)
 }
 
 // pool keeps VMs of a tag warm, in a pool of the same name.

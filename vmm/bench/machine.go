@@ -1,0 +1,108 @@
+package bench
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+
+	"github.com/ramify-vmm/ramify/dirtylog"
+	"github.com/ramify-vmm/ramify/guest/wire"
+	"github.com/ramify-vmm/ramify/guest/workload"
+	"github.com/ramify-vmm/ramify/snapshot"
+	"github.com/ramify-vmm/ramify/vmm"
+)
+
+// A mailbox takes commands to a workload guest in this process.
+type mailbox struct{ *workload.Device }
+
+func (mailbox) Save() []byte         { return nil }
+func (mailbox) Restore([]byte) error { return nil }
+
+// do returns the output of a command that must succeed.
+func (m mailbox) do(ctx context.Context, args ...string) (string, error) {
+	var out bytes.Buffer
+	result, err := m.Exec(ctx, wire.Command{Args: args, Stdout: &out, Stderr: &out, Timeout: commandTimeout})
+	if err == nil && result.Code != 0 {
+		err = fmt.Errorf("%q exited with %d and printed %.200q", args, result.Code, &out)
+	}
+	return strings.TrimSpace(out.String()), err
+}
+
+// A machine is a workload guest that package vmm runs in this process.
+type machine struct {
+	*vmm.Machine
+	mailbox
+}
+
+func newMachine(memory int64) (*machine, error) {
+	m := new(machine)
+	var err error
+	m.Machine, err = vmm.New(vmm.Config{Memory: memory, Devices: []func(*dirtylog.Memory) vmm.Device{func(mem *dirtylog.Memory) vmm.Device {
+		m.mailbox = mailbox{workload.NewDevice(mem)}
+		return m.mailbox
+	}}})
+	return m, err
+}
+
+// restore returns when the guest has answered.
+func (m *machine) restore(ctx context.Context, s *snapshot.Snapshot) error {
+	if err := m.Machine.Restore(ctx, s); err != nil {
+		return err
+	}
+	return m.Ping(ctx)
+}
+
+func restoredMachine(ctx context.Context, s *snapshot.Snapshot) (*machine, error) {
+	m, err := newMachine(s.Info().MemoryBytes)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.restore(ctx, s); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	return m, nil
+}
+
+// spinningSnapshot returns a spinning guest that has written the start of its memory, and its digest.
+func (s *session) spinningSnapshot(ctx context.Context, memory, inUse int64) (_ *snapshot.Snapshot, digest string, err error) {
+	program, err := workload.Build(workload.Spec{Kind: workload.Spin}, memory)
+	if err != nil {
+		return nil, "", err
+	}
+	kernel, err := os.CreateTemp(s.dir, "workload-")
+	if err != nil {
+		return nil, "", err
+	}
+	defer kernel.Close()
+	if _, err := kernel.Write(program); err != nil {
+		return nil, "", err
+	}
+	m, err := newMachine(memory)
+	if err != nil {
+		return nil, "", err
+	}
+	defer m.Close()
+	if err := m.Boot(ctx, vmm.Guest{Kernel: kernel, Workload: spinning}); err != nil {
+		return nil, "", err
+	}
+	if _, err := m.do(ctx, stretch{bytes: inUse}.touch()...); err != nil {
+		return nil, "", err
+	}
+	if digest, err = m.do(ctx, "sum"); err != nil {
+		return nil, "", err
+	}
+	snap, _, err := m.Snapshot(ctx, vmm.SnapshotOptions{})
+	return snap, digest, err
+}
+
+// asWorker gives the runtime at least the threads that it has in a worker, so
+// that a vCPU does not hold the only one that is free.
+func asWorker() (undo func()) {
+	before := runtime.GOMAXPROCS(0)
+	runtime.GOMAXPROCS(max(before, 3))
+	return func() { runtime.GOMAXPROCS(before) }
+}
