@@ -4,6 +4,8 @@ export CGO_ENABLED := 0
 # One set of flags for building, vetting and testing compiles each package once.
 export GOFLAGS += -trimpath
 export PATH := $(CURDIR)/bin:$(PATH)
+# No guest of a test, a benchmark or the demo sends anything beyond loopback.
+export RAMIFY_LOOPBACK_ONLY := true
 
 LINT_VERSION := v2.15.0
 LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ramify/tools/golangci-lint-$(LINT_VERSION)

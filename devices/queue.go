@@ -131,9 +131,16 @@ func (q *queue) requestNotification() error {
 	return q.mem.Store16(q.availableEvent(), q.Next)
 }
 
-// complete returns the front chain to the driver. The index goes last, and its
-// store is a fence: a driver that sees it sees the entry and the data.
+// complete returns the front chain to the driver.
 func (q *queue) complete(c *chain, written int) error {
+	if err := q.record(c, written); err != nil {
+		return err
+	}
+	return q.publish()
+}
+
+// record enters the front chain in the used ring, where the driver does not see it yet.
+func (q *queue) record(c *chain, written int) error {
 	var entry [usedEntry]byte
 	le.PutUint32(entry[:], uint32(c.head))
 	le.PutUint32(entry[4:], uint32(written))
@@ -141,11 +148,14 @@ func (q *queue) complete(c *chain, written int) error {
 		return err
 	}
 	q.Next++
-	return q.mem.Store16(q.Used+ringIndex, q.Next)
+	return nil
 }
 
+// publish is a fence: a driver that sees the index sees the entries and the data.
+func (q *queue) publish() error { return q.mem.Store16(q.Used+ringIndex, q.Next) }
+
 // interruptDue reports whether the driver wants to hear of the chains completed
-// since the last call (virtio 2.7.7). The fence in complete keeps these loads
+// since the last call (virtio 2.7.7). The fence in publish keeps these loads
 // behind the store of the used index.
 func (q *queue) interruptDue(features uint64) (bool, error) {
 	completed := q.Next - q.announced

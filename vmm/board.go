@@ -31,6 +31,7 @@ const (
 	vsockSlot = iota
 	entropySlot
 	blockSlot
+	netSlot
 	virtioSlots
 )
 
@@ -53,6 +54,7 @@ type board struct {
 	vsock   *devices.Vsock
 	entropy *devices.Entropy
 	block   *devices.Block
+	net     *devices.Net
 	virtio  [virtioSlots]device
 	custom  []Device
 
@@ -60,7 +62,7 @@ type board struct {
 }
 
 // newBoard makes the devices. booted is called when the agent announces itself.
-func newBoard(mem *dirtylog.Memory, disk devices.Disk, line func(gsi uint32) func(bool), booted func(), custom []func(*dirtylog.Memory) Device) *board {
+func newBoard(mem *dirtylog.Memory, disk devices.Disk, link Link, line func(gsi uint32) func(bool), booted func(), custom []func(*dirtylog.Memory) Device) *board {
 	b := &board{console: devices.NewConsole(consoleBytes)}
 	b.serial = devices.NewSerial(line(serialGSI), b.console)
 	b.genID = devices.NewGenID(mem.As("genid"), genIDAddr, line(genIDGSI))
@@ -72,17 +74,18 @@ func newBoard(mem *dirtylog.Memory, disk devices.Disk, line func(gsi uint32) fun
 	})
 	b.entropy = devices.NewEntropy(mem.As("entropy"), line(virtioGSI+entropySlot))
 	b.block = devices.NewBlock(mem.As("block"), line(virtioGSI+blockSlot), disk)
-	b.virtio = [...]device{vsockSlot: b.vsock, entropySlot: b.entropy, blockSlot: b.block}
+	b.net = devices.NewNet(mem.As("net"), line(virtioGSI+netSlot), link)
+	b.virtio = [...]device{vsockSlot: b.vsock, entropySlot: b.entropy, blockSlot: b.block, netSlot: b.net}
 	for i, newDevice := range custom {
 		b.custom = append(b.custom, newDevice(mem.As(fmt.Sprint("custom", i))))
 	}
 	return b
 }
 
-func tables(cpus int, disk bool) []byte {
+func tables(cpus int, disk, network bool) []byte {
 	machine := acpi.Machine{CPUs: cpus, SerialGSI: serialGSI, GenIDAddr: genIDAddr, GenIDGSI: genIDGSI}
 	for slot := range uint32(virtioSlots) {
-		if slot != blockSlot || disk {
+		if (slot != blockSlot || disk) && (slot != netSlot || network) {
 			machine.Virtio = append(machine.Virtio, acpi.Virtio{Addr: virtioBase + uint64(slot)*windowSize, Size: windowSize, GSI: virtioGSI + slot})
 		}
 	}
@@ -155,13 +158,14 @@ type boardState struct {
 	Vsock     devices.VsockState   `json:"vsock"`
 	Entropy   devices.EntropyState `json:"entropy"`
 	Block     devices.BlockState   `json:"block"`
+	Net       devices.NetState     `json:"net,omitzero"`
 	Custom    [][]byte             `json:"custom,omitempty"`
 	Announced bool                 `json:"announced"`
 }
 
 func (b *board) save() boardState {
 	s := boardState{
-		Serial: b.serial.Save(), Vsock: b.vsock.Save(), Entropy: b.entropy.Save(), Block: b.block.Save(),
+		Serial: b.serial.Save(), Vsock: b.vsock.Save(), Entropy: b.entropy.Save(), Block: b.block.Save(), Net: b.net.Save(),
 		Announced: b.announced.get(),
 	}
 	for _, d := range b.custom {
@@ -180,7 +184,7 @@ func (b *board) check(s *boardState) error {
 // restore must follow the interrupt controllers, since it drives the lines.
 func (b *board) restore(s *boardState) error {
 	b.announced.set(s.Announced)
-	err := errors.Join(b.serial.Restore(s.Serial), b.vsock.Restore(s.Vsock), b.entropy.Restore(s.Entropy), b.block.Restore(s.Block))
+	err := errors.Join(b.serial.Restore(s.Serial), b.vsock.Restore(s.Vsock), b.entropy.Restore(s.Entropy), b.block.Restore(s.Block), b.net.Restore(s.Net))
 	for i, state := range s.Custom {
 		err = errors.Join(err, b.custom[i].Restore(state))
 	}

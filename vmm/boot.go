@@ -94,7 +94,7 @@ func (m *Machine) load(ctx context.Context, guest Guest) (err error) {
 		return err
 	}
 	err = errors.Join(
-		m.mem.Write(acpiAddr, tables(m.config.CPUs, m.disk.Size() > 0)),
+		m.mem.Write(acpiAddr, tables(m.config.CPUs, m.disk.Size() > 0, m.config.Network != nil)),
 		m.board.genID.Renew(),
 		m.cpus.Reset(entry.Apply),
 	)

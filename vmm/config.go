@@ -33,6 +33,10 @@ type Config struct {
 	// i-th one answers the 4 KiB at DeviceBase + 4096*i.
 	Devices []func(*dirtylog.Memory) Device
 
+	// Network makes the link of the machine, and those of its branches. Without
+	// it a guest boots with no network card, and a restored one finds its card unplugged.
+	Network func() Link
+
 	// KVM is an open /dev/kvm that outlives the machine and its branches. By
 	// default each machine opens its own.
 	KVM *kvm.System

@@ -25,6 +25,7 @@ func (a *app) addBootFlags(cmd *cobra.Command, b *bootFlags) {
 	f.BoolVar(&req.Cold, "cold", false, "boot the kernel even if a pool or a cached template could serve")
 	addTrackerFlag(cmd, &req.Tracker, "bitmap")
 	addShapeFlags(cmd, &req.Workload, &req.MemoryBytes, &req.DiskBytes, &req.CPUs)
+	addNetworkFlags(cmd, &req.Network)
 	a.addLifeFlags(cmd, &req.Labels, &req.TTLSecs, &req.IdleSecs)
 }
 

@@ -75,6 +75,7 @@ stored, and is durable when the command returns.`,
 	addCaptureFlags(cmd, &req)
 	a.addLifeFlags(cmd, &req.Labels, &req.TTLSecs, &req.IdleSecs)
 	addEnvFlag(cmd, &req.Env)
+	addNetworkFlags(cmd, &req.Network)
 	addPartialFlag(cmd, &req.Partial)
 	return cmd
 }
@@ -131,6 +132,7 @@ stays. A suspended VM takes its name back, if that is free.`,
 	a.addLifeFlags(cmd, &req.Labels, &req.TTLSecs, &req.IdleSecs)
 	addTrackerFlag(cmd, &req.Tracker, "the snapshot's")
 	addEnvFlag(cmd, &req.Env)
+	addNetworkFlags(cmd, &req.Network)
 	addPartialFlag(cmd, &req.Partial)
 	return cmd
 }

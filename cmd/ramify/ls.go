@@ -49,10 +49,10 @@ where it came from, and why it ended.`,
 				return err
 			}
 			return a.show(vms, func(w io.Writer) {
-				row(w, "ID", "NAME", "GUEST", "MEMORY", "CPUS", "AGE", "LABELS", "STATE")
+				row(w, "ID", "NAME", "GUEST", "MEMORY", "CPUS", "AGE", "PORTS", "LABELS", "STATE")
 				for _, vm := range vms {
 					row(w, vm.ID, vm.Name, guestOf(vm.Image, vm.Workload), size.Format(vm.MemoryBytes), vm.CPUs,
-						age(vm.CreatedAtUnix), labelText(vm.Labels), because(vm.State, vm.Reason))
+						age(vm.CreatedAtUnix), portText(vm.Ports), labelText(vm.Labels), because(vm.State, vm.Reason))
 				}
 			})
 		}),

@@ -38,7 +38,7 @@ func (a *app) showNew(v any, vms []api.Sandbox) error {
 			failed++
 			a.notices.printf("VM %d of %d failed: %s", i+1, len(vms), vm.Reason)
 		} else if !a.json {
-			a.notices.printf("%s answered after %s%s", vm.Name, micros(vm.ReadyMicros), claimedFrom(vm))
+			a.notices.printf("%s answered after %s%s%s", vm.Name, micros(vm.ReadyMicros), claimedFrom(vm), publishedAs(vm))
 		}
 		a.showPhases(vm.Name, vm.Phases, vm.TotalMicros)
 	}

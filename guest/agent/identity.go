@@ -46,10 +46,10 @@ func openIdentity(path string) (*identity, error) {
 }
 
 func bindIdentity() error {
-	return errors.Join(bindIntoEtc(hostnameFile), bindIntoEtc(machineIDFile))
+	return errors.Join(bindIntoEtc(identityDir, hostnameFile), bindIntoEtc(identityDir, machineIDFile))
 }
 
-func bindIntoEtc(name string) error {
+func bindIntoEtc(dir, name string) error {
 	target := filepath.Join("/etc", name)
 	_, err := os.Stat(target)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -57,7 +57,7 @@ func bindIntoEtc(name string) error {
 		err = errors.Join(os.MkdirAll("/etc", 0o755), os.WriteFile(target, nil, 0o644))
 	}
 	if err == nil {
-		err = unix.Mount(filepath.Join(identityDir, name), target, "", unix.MS_BIND, "")
+		err = unix.Mount(filepath.Join(dir, name), target, "", unix.MS_BIND, "")
 	}
 	if err != nil {
 		return fmt.Errorf("the guest will have no %s: %w", target, err)

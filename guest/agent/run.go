@@ -91,7 +91,7 @@ func boot(children *reaper, warn func(error)) (*agent, *vsock.Listener, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := bindIdentity(); err != nil {
+	if err := errors.Join(bindIdentity(), nameLocalhost(), joinNetwork()); err != nil {
 		warn(err)
 	}
 	groups, err := openCgroups()

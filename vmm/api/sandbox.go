@@ -51,13 +51,17 @@ type Sandbox struct {
 	IdleSecs       float64 `json:"idle_secs,omitempty"`
 	MemoryLimitMiB *int64  `json:"memory_limit_mib"`
 
+	// GuestAddr is the address within its own network, and the same for every VM.
+	GuestAddr string `json:"guest_addr"`
+	Egress    Egress `json:"egress"`
+	Ports     []Port `json:"ports,omitempty"`
+
 	// Phases add up to TotalMicros. Both are only in the answer that made the VM.
 	Phases      []Phase `json:"phases,omitempty"`
 	TotalMicros int64   `json:"total_us,omitempty"`
 
 	// These have no value here. They complete the shape that forkd's clients read.
 	Netns                *string `json:"netns"`
-	GuestAddr            string  `json:"guest_addr"`
 	LastBranchMemoryPath *string `json:"last_branch_memory_path"`
 }
 
@@ -110,6 +114,7 @@ type CreateRequest struct {
 	// Partial keeps the VMs that started even if others did not. Those are in the
 	// answer with [StateFailed] and a reason. If none started, the request fails.
 	Partial bool `json:"partial,omitempty"`
+	Network
 
 	// MemoryLimitMiB refuses the request if the guest would have more memory.
 	MemoryLimitMiB *int64 `json:"memory_limit_mib,omitempty"`
@@ -143,6 +148,7 @@ type BranchRequest struct {
 	TTLSecs  float64           `json:"ttl_secs,omitempty"`
 	IdleSecs float64           `json:"idle_secs,omitempty"`
 	Partial  bool              `json:"partial,omitempty"`
+	Network
 
 	// Diff and Live are forkd's older way to give Mode. MeasureDiff takes a diff
 	// to see what it costs, and then the full snapshot that is kept.

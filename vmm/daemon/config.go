@@ -50,6 +50,9 @@ type Config struct {
 	TLSCert, TLSKey string
 	// AllowPaths are the folders whose files a request may name.
 	AllowPaths []string
+	// LoopbackOnly keeps guests and their published ports to this machine's
+	// loopback, and resolves no name for them, whatever their rules say.
+	LoopbackOnly bool
 
 	// Notify hears of notices and slow steps while the daemon starts or stops.
 	Notify func(string) `json:"-"`

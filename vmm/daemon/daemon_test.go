@@ -46,7 +46,7 @@ func newHome(t *testing.T) Config {
 	bin := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(bin, workerProgram), nil, 0o700))
 	t.Setenv("PATH", bin)
-	cfg := Config{Home: filepath.Join(t.TempDir(), strings.Repeat("long", 30)), Host: "kvm"}
+	cfg := Config{Home: filepath.Join(t.TempDir(), strings.Repeat("long", 30)), Host: "kvm", LoopbackOnly: true}
 	t.Cleanup(func() {
 		if _, err := Shutdown(context.Background(), cfg, api.ShutdownRequest{}); err != nil && !errors.Is(err, ErrNotRunning) {
 			t.Error(err)

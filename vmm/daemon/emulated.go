@@ -26,7 +26,7 @@ func relay(ctx context.Context, s settings, p place, socket string, notify func(
 	group.Go(func() error {
 		defer stopProbing()
 		return emulated.Relay(ctx, emulated.Options{
-			Dir: p.store, Listeners: p.listeners, Host: p.host,
+			Dir: p.store, Listeners: p.listeners, Host: p.host, Network: p.network,
 			Settings: encoded, Log: p.log, Progress: notify, Ready: func() { close(up) },
 		})
 	})
@@ -57,7 +57,7 @@ func serveInside(ctx context.Context, in emulated.Inside) error {
 		return err
 	}
 	return s.run(ctx, place{
-		dir: in.Dir, store: filepath.Join(in.Dir, storeName), host: in.Host, listeners: in.Listeners, log: in.Log,
+		dir: in.Dir, store: filepath.Join(in.Dir, storeName), host: in.Host, network: in.Network, listeners: in.Listeners, log: in.Log,
 		ready: func() error { return nil }, mortal: true,
 	})
 }

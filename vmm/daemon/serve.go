@@ -78,7 +78,10 @@ func serve(ctx context.Context, cfg Config, ready func()) (err error) {
 	defer l.Close()
 	here := place{
 		dir: cfg.Home, store: s.Status.SnapshotRoot, host: outside.Local(cfg.AllowPaths),
-		listeners: map[string]net.Listener{unixListener: l}, log: logs,
+		listeners: map[string]net.Listener{unixListener: l}, log: logs, network: outside.LocalNetwork(),
+	}
+	if cfg.LoopbackOnly {
+		here.network = outside.LoopbackOnly(here.network)
 	}
 	facts := []any{"pid", os.Getpid(), "host", s.Status.Host, "socket", filepath.Join(cfg.Home, socketName)}
 	if tcp.address != "" {
@@ -89,6 +92,7 @@ func serve(ctx context.Context, cfg Config, ready func()) (err error) {
 		defer l.Close()
 		here.listeners[tcpListener], s.Guards = l, map[string]web.Guard{tcpListener: tcp.guard}
 		s.Status.Listen, facts = url, append(facts, "listen", url)
+		s.Port = l.Addr().(*net.TCPAddr).AddrPort().Port()
 		if tcp.tls == nil && !onLoopback(l.Addr().String()) {
 			log.Warn("without --tls-cert, the token crosses the network in the clear", "listen", url)
 		}
@@ -119,6 +123,7 @@ type settings struct {
 	Note    note
 	Status  api.Status
 	NoLinux string
+	Port    uint16 // of the TCP listener, if any
 	// Guards has no entry for the socket, which only its owner can open.
 	Guards map[string]web.Guard
 }
@@ -171,6 +176,7 @@ func settle(ctx context.Context, cfg Config) (s settings, err error) {
 type place struct {
 	dir, store string
 	host       outside.Host
+	network    outside.Network
 	listeners  map[string]net.Listener
 	log        io.Writer
 	ready      func() error
@@ -186,6 +192,7 @@ func (s settings) run(ctx context.Context, p place) (err error) {
 	log, counts := newLogger(p.log, s.LogJSON, s.LogLevel), metrics.New(s.Status.Version)
 	m, err := sandbox.Open(ctx, sandbox.Config{
 		Dir: p.dir, StoreDir: p.store, StoreLabel: s.Status.SnapshotRoot, WorkerProgram: program, Host: p.host,
+		Network: p.network, DaemonPort: s.Port,
 		NoLinux: s.NoLinux, AnswerTimeout: s.BootTimeout, UnstoredBudget: s.UnstoredBudget,
 		MaxSandboxes: s.MaxSandboxes, QueueTimeout: s.QueueTimeout, HistoryLimit: s.HistoryLimit,
 		Log: log, Observer: auditor{log: newLogger(p.log, s.LogJSON, slog.LevelInfo), next: counts},

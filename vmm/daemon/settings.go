@@ -68,6 +68,8 @@ var table = []Setting{
 			c.AllowPaths = append(c.AllowPaths, dir)
 			return err
 		}},
+	{Name: "loopback-only", Help: "keep guests and their ports to this machine's loopback and resolve no name for them, whatever their rules say",
+		set: into(func(c *Config) *bool { return &c.LoopbackOnly }, parseSwitch)},
 	{Name: "log-format", Kind: "FORMAT", Help: "text (the default) or json",
 		set: into(func(c *Config) *bool { return &c.LogJSON }, func(text string) (bool, error) {
 			format, err := oneOf("text", "json")(text)

@@ -17,7 +17,9 @@ import (
 	"github.com/ramify-vmm/ramify/guest/workload"
 	"github.com/ramify-vmm/ramify/kvm"
 	"github.com/ramify-vmm/ramify/vmm"
+	"github.com/ramify-vmm/ramify/vmm/internal/broker"
 	"github.com/ramify-vmm/ramify/vmm/internal/control"
+	"github.com/ramify-vmm/ramify/vmm/internal/netstack"
 )
 
 // A server answers the daemon's calls about one machine.
@@ -25,6 +27,8 @@ type server struct {
 	shape   control.Shape
 	machine *vmm.Machine
 	mailbox *workload.Device
+	broker  broker.Client
+	link    *netstack.Link
 
 	guest  atomic.Pointer[string] // its workload, "" for Linux; nil while empty
 	paused atomic.Bool
@@ -74,8 +78,10 @@ func (s *server) start() (*net.UnixListener, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.link = netstack.New(&s.broker)
 	s.machine, err = vmm.New(vmm.Config{
 		Memory: s.shape.Memory, CPUs: s.shape.CPUs, Tracker: tracker, KVM: system,
+		Network:  func() vmm.Link { return s.link },
 		TempFile: handOut([]*os.File{os.NewFile(control.ScratchFD, "the disk's scratch file")}),
 		Devices: []func(*dirtylog.Memory) vmm.Device{func(mem *dirtylog.Memory) vmm.Device {
 			s.mailbox = workload.NewDevice(mem)
@@ -150,9 +156,12 @@ func (s *server) serve(conn *net.UnixConn) {
 	defer c.attached.Close()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	if c.Op == control.Agent {
+	switch c.Op {
+	case control.Agent:
 		err = s.connectAgent(ctx, c)
-	} else {
+	case control.Broker:
+		err = s.attendBroker(c)
+	default:
 		c.followUps = watch(ctx, conn, cancel)
 		err = s.dispatch(ctx, c)
 	}
@@ -209,6 +218,8 @@ func (s *server) dispatch(ctx context.Context, c *call) error {
 		return s.wake(ctx, c.Hostname)
 	case control.Exec:
 		return s.exec(ctx, c)
+	case control.Connect:
+		return s.connectPort(ctx, c)
 	case control.Console:
 		if err := c.answer(control.Reply{}, control.Attachment{}); err != nil {
 			return err

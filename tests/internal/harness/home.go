@@ -41,6 +41,9 @@ const (
 
 const shutdownTimeout = time.Minute
 
+// loopbackOnly keeps every guest from sending anything out, even if a rule is broken.
+const loopbackOnly = "RAMIFY_LOOPBACK_ONLY=true"
+
 var programs = []string{"ramify", "ramify-worker", "ramify-agent"}
 
 // A Home is a RAMIFY_HOME that lasts until Close. Its first command starts its daemon.
@@ -82,7 +85,7 @@ func Open(ctx context.Context, kind Kind, env ...string) (*Home, error) {
 	}
 	h.Dir = filepath.Join(h.Root, "home")
 	inherited := slices.DeleteFunc(os.Environ(), func(pair string) bool { return strings.HasPrefix(pair, "RAMIFY_") })
-	h.env = slices.Concat(inherited, []string{h.homeVariable(), "RAMIFY_HOST=" + want}, env)
+	h.env = slices.Concat(inherited, []string{h.homeVariable(), "RAMIFY_HOST=" + want}, env, []string{loopbackOnly})
 	return h, nil
 }
 

@@ -70,6 +70,11 @@ const (
 	Exec Op = "exec"
 	// Agent turns the connection into one to the guest's agent, after the Reply.
 	Agent Op = "agent"
+	// Broker turns the connection into that of package broker, after the Reply.
+	Broker Op = "broker"
+	// Connect comes with a socket, and is answered once the guest's Port has accepted
+	// it. The worker hangs up when that connection ends, which does not need the caller.
+	Connect Op = "connect"
 	// Console is answered with the console's bytes, after the Reply.
 	Console Op = "console"
 	// Watch comes with a file if it estimates, and is answered with a Reply and
@@ -110,6 +115,7 @@ type Request struct {
 	Follow bool `json:",omitempty"`
 
 	Watch trace.Options `json:",omitzero"`
+	Port uint16 `json:",omitempty"`
 }
 
 // A Reply holds the results of every Op.

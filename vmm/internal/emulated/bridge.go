@@ -23,6 +23,8 @@ type bridge struct {
 	stop    <-chan struct{} // closed when the server is to stop
 	ready   func()
 
+	switchboard switchboard
+
 	tasks  sync.WaitGroup
 	broken context.Context // ends with the channel, and is the lifetime of all that the bridge does
 
@@ -85,6 +87,8 @@ func (b *bridge) handle(c *conn) {
 		}
 	case opTime:
 		tellTime(c)
+	case opDialTCP, opDialUDP, opResolve, opAddresses, opListen, opAccept:
+		b.switchboard.answer(b.broken, b.options.Network, req, c)
 	default:
 		answer(b.broken, b.options.Host, req, c)
 	}

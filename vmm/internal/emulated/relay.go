@@ -21,6 +21,7 @@ type Options struct {
 	Dir       string                  // holds the disk image; made if it is missing
 	Listeners map[string]net.Listener // their connections go to the listeners of the same names inside; Relay closes them
 	Host      outside.Host            // answers the calls on Inside.Host
+	Network   outside.Network         // answers the calls on Inside.Network
 	Settings  []byte                  // becomes Inside.Settings
 	Log       io.Writer               // gets Inside.Log, the standard error of programs inside, and the kernel's errors
 	Progress  func(string)            // hears of slow steps before the host is up

@@ -15,6 +15,7 @@ type Inside struct {
 	Dir       string                  // where the disk is mounted; all else is lost at power-off
 	Listeners map[string]net.Listener // one for each of the relay's; their connections have CloseWrite
 	Host      outside.Host            // the relay's
+	Network   outside.Network         // the relay's
 	Settings  []byte                  // the relay's
 	Log       io.Writer               // reaches the relay's
 }
@@ -58,7 +59,7 @@ func (s *server) run(port io.ReadWriteCloser) error {
 	tasks.Go(func() { clock.keep(ctx, s.inside.Log) })
 
 	inside := s.inside
-	inside.Host, inside.Settings = remoteHost{channel}, w.Settings
+	inside.Host, inside.Network, inside.Settings = remoteHost{channel}, remoteNetwork{channel}, w.Settings
 	inside.Listeners = make(map[string]net.Listener)
 	listeners := make(map[string]*listener)
 	for _, name := range w.Listeners {

@@ -108,6 +108,7 @@ func (m *Manager) adopt(ctx context.Context, r record) error {
 		return err
 	}
 	m.reseat(v)
+	m.reopenDoors(ctx, v)
 	m.list(v)
 	m.spares.expect(r.shape(), 1)
 	m.background.Go(func() {

@@ -113,11 +113,11 @@ func (m *Manager) checkBranch(req api.BranchRequest) (options worker.CaptureOpti
 
 // planChildren returns a launch that has room for the children and their snapshot.
 func (m *Manager) planChildren(ctx context.Context, watch *stopwatch, parent record, req api.BranchRequest, progress Progress) (*launch, error) {
-	given := traits{labels: req.Labels, env: req.Env, ttlSecs: req.TTLSecs, idleSecs: req.IdleSecs}
-	model, err := given.onto(record{Env: parent.Env, Sandbox: api.Sandbox{
+	given := traits{labels: req.Labels, env: req.Env, ttlSecs: req.TTLSecs, idleSecs: req.IdleSecs, network: req.Network}
+	model, err := given.onto(parent.heritage().onto(record{Env: parent.Env, Sandbox: api.Sandbox{
 		MemoryBytes: parent.MemoryBytes, DiskBytes: parent.DiskBytes, CPUs: parent.CPUs, Tracker: parent.Tracker, Labels: parent.Labels,
 		Named: req.Name != "", Origin: api.OriginBranch, SnapshotTag: req.Tag, BranchedFrom: parent.ID,
-	}})
+	}}))
 	if err != nil {
 		return nil, err
 	}
@@ -132,6 +132,9 @@ func (m *Manager) planChildren(ctx context.Context, watch *stopwatch, parent rec
 	}
 	if err == nil {
 		err = l.admit(footprint(parent.MemoryBytes, false))
+	}
+	if err == nil {
+		err = l.openDoors(ctx, len(req.Publish))
 	}
 	if err != nil {
 		l.close()
@@ -177,6 +180,7 @@ func (m *Manager) take(ctx context.Context, l *launch, source *vm, req api.Branc
 		for _, b := range l.berths {
 			r := &b.record
 			r.Image, r.Workload, r.Lineage, r.Parent = parent.Image, parent.Workload, parent.Lineage, parent.Lineage.last()
+			r.Leases = parent.Leases
 		}
 		l.lap(phaseCapture)
 		return nil

@@ -87,6 +87,9 @@ func (m *Manager) fulfil(ctx context.Context, watch *stopwatch, o order, req api
 	}
 	defer l.close()
 	l.partial = req.Partial
+	if err := l.openDoors(ctx, len(req.Publish)); err != nil {
+		return nil, err
+	}
 	if err := l.claim(ctx, o, progress); err != nil {
 		return nil, err
 	}
@@ -146,8 +149,10 @@ func (m *Manager) orderResume(tag snapshot.Tag) (order, error) {
 		Image: n.Image, Workload: info.Workload, MemoryBytes: info.MemoryBytes, DiskBytes: info.DiskBytes, CPUs: info.CPUs,
 		Origin: api.OriginResume, SnapshotTag: name, Labels: n.Labels, Tracker: n.Tracker,
 	}}}
+	o.model = n.Network.onto(o.model)
 	if n.Suspended {
 		heir := o.model
+		heir.Ports = n.Network.Ports
 		heir.Name, heir.Named, heir.TTL, heir.IdleSecs = n.Name, n.Named, n.TTL, n.IdleSecs
 		heir.Suspensions = map[string]string{}
 		maps.Copy(heir.Suspensions, n.Suspensions)

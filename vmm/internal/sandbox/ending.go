@@ -51,7 +51,7 @@ func (m *Manager) bury(v *vm, end worker.End) {
 
 func (r *record) bury(end worker.End) {
 	r.State, r.Reason, r.Console, r.Ended = end.State, printable(end.Reason), end.Console, time.Now()
-	r.PID, r.Socket = 0, ""
+	r.PID, r.Socket, r.Ports = 0, "", nil
 }
 
 // destroy ends a VM and forgets it.

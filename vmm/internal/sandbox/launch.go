@@ -37,6 +37,7 @@ type berth struct {
 	record  record
 	watch   *stopwatch
 	vm      *vm // once it has answered
+	doors   doors
 	failure error
 	unseat  func()
 }
@@ -166,7 +167,7 @@ func (b *berth) moor(p process) {
 	r.ReadyMicros = b.watch.lapped
 	r.State, r.CreatedAtUnix, r.PID, r.Socket = api.StateRunning, r.Created.Unix(), p.PID(), p.socket
 	b.vm = newVM(r, p.Worker)
-	b.vm.unseat = b.unseat
+	b.vm.unseat, b.vm.doors = b.unseat, b.doors
 }
 
 // publish makes the VMs exist, unless their caller has gone.
@@ -200,7 +201,7 @@ func (l *launch) publish(ctx context.Context) ([]api.Sandbox, error) {
 func (l *launch) publishOne(ctx context.Context, b *berth) api.Sandbox {
 	if b.vm == nil {
 		s := b.record.Sandbox
-		s.ID, s.State, s.Reason = "", api.StateFailed, b.failure.Error()
+		s.ID, s.State, s.Reason, s.Ports = "", api.StateFailed, b.failure.Error(), nil
 		l.m.cfg.Log.Warn("a VM did not start", "vm", s.Name, "error", b.failure)
 		return s
 	}
@@ -224,6 +225,7 @@ func (l *launch) close() {
 		switch {
 		case b.vm == nil:
 			b.unseat()
+			b.doors.close()
 			l.m.freeNames(b.record)
 		case !l.done:
 			group.Go(func() error { return l.m.destroy(l.m.life, b.vm, ending{why: context.Canceled}) })

@@ -42,6 +42,10 @@ type Config struct {
 	// WorkerProgram is the path of ramify-worker.
 	WorkerProgram string
 	Host          outside.Host
+	// Network is what guests reach within their rules. With none they reach nothing.
+	Network outside.Network
+	// DaemonPort is the API's TCP port, if any, which is guarded as published ports are.
+	DaemonPort uint16
 	// NoLinux is why this host cannot run Linux guests, with the remedy.
 	NoLinux string
 	// AnswerTimeout is how long a guest may take to answer.
@@ -72,6 +76,7 @@ type Manager struct {
 	traffic   traffic
 	history   *history.Log
 	drafts    drafts
+	served    servedPorts
 
 	workingSets workingSets
 
@@ -148,6 +153,7 @@ func Open(ctx context.Context, cfg Config) (_ *Manager, err error) {
 	if m.history, err = history.Open(filepath.Join(cfg.Dir, "history.db"), cfg.HistoryLimit, cfg.Log); err != nil {
 		return nil, errors.Join(err, m.spares.close(), m.store.Close())
 	}
+	m.served.add(cfg.DaemonPort, 1)
 	m.templates = newTemplates(m.store, cfg.Log)
 	m.life, m.stop = context.WithCancel(context.WithoutCancel(ctx))
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/internal/egress"
 )
 
 const recordVersion = 1
@@ -22,6 +23,8 @@ type record struct {
 	Ended   time.Time `json:"ended,omitzero"`
 	// Env is laid under that of each command. It may hold secrets, so no answer shows it.
 	Env []string `json:"env,omitempty"`
+	// Leases tie the addresses that the guest was told to the names in its rules.
+	Leases []egress.Lease `json:"leases,omitempty"`
 	// TTL is the time that the VM is to get. Once it exists, Expires counts.
 	TTL     time.Duration `json:"-"`
 	Expires time.Time     `json:"expires,omitzero"`

@@ -29,6 +29,7 @@ type note struct {
 	Tracker   string            `json:"tracker,omitempty"`
 	Labels    map[string]string `json:"labels,omitempty"`
 	Env       []string          `json:"env,omitempty"`
+	Network   heritage          `json:"network,omitzero"`
 	// ImageDigest ties a template to its image.
 	ImageDigest string `json:"image_digest,omitempty"`
 	Suspended   bool   `json:"suspended,omitempty"`
@@ -46,7 +47,7 @@ func noteFor(r record) note {
 	return note{
 		Key: newID(), Taken: time.Now(), Lineage: r.Lineage,
 		Source: r.ID, Name: r.Name, Named: r.Named, SourceTag: r.SnapshotTag, Image: r.Image, Labels: r.Labels, Env: r.Env,
-		Tracker: r.Tracker,
+		Tracker: r.Tracker, Network: r.heritage(),
 	}
 }
 

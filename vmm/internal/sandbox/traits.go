@@ -24,10 +24,11 @@ type traits struct {
 	env               []string
 	ttlSecs, idleSecs float64
 	memoryLimitMiB    *int64
+	network           api.Network
 }
 
 func traitsOf(req api.CreateRequest) traits {
-	return traits{labels: req.Labels, env: req.Env, ttlSecs: req.TTLSecs, idleSecs: req.IdleSecs, memoryLimitMiB: req.MemoryLimitMiB}
+	return traits{labels: req.Labels, env: req.Env, ttlSecs: req.TTLSecs, idleSecs: req.IdleSecs, memoryLimitMiB: req.MemoryLimitMiB, network: req.Network}
 }
 
 // onto lays the traits over those that r has inherited.
@@ -54,7 +55,7 @@ func (t traits) onto(r record) (_ record, err error) {
 		return r, refuse(ErrInvalid, "memory_limit_mib is %d, which cannot be enforced on a guest with %s; raise it, or give the VM less memory",
 			*t.memoryLimitMiB, size.Format(r.MemoryBytes))
 	}
-	return r, nil
+	return mergeNetwork(r, t.network)
 }
 
 func seconds(secs float64) time.Duration { return max(1, time.Duration(secs*float64(time.Second))) }

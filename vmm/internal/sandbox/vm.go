@@ -21,6 +21,7 @@ type vm struct {
 
 	// These are set before the VM is listed.
 	lookout *lookout
+	doors   doors
 	unseat  func() // gives its seat back to its pool, once
 	used    func() // says that a caller has used it
 
@@ -42,6 +43,7 @@ func newVM(r record, w *worker.Worker) *vm {
 		if w == nil {
 			return nil
 		}
+		defer v.doors.close()
 		return w.Kill()
 	})
 	if r.State != api.StateRunning {
@@ -129,6 +131,7 @@ func (m *Manager) list(v *vm) {
 	if v.worker == nil {
 		return
 	}
+	m.attachNetwork(v)
 	lookout := v.lookout
 	if lookout == nil {
 		lookout = m.post(v.worker)

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"math"
 	"net/http"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -41,31 +40,11 @@ type createRequest struct {
 	Name   *string           `json:"name"`
 	Tags   map[string]string `json:"tags"`
 	Env    map[string]string `json:"env"`
-	Egress *egress           `json:"egress"`
+	Egress egress            `json:"egress"`
 
 	Drives    []any          `json:"drives"`
 	Mounts    []any          `json:"mounts"`
 	RateLimit map[string]any `json:"rate_limit"`
-}
-
-type egress struct {
-	Mode  string   `json:"mode"`
-	Allow []string `json:"allow_cidrs"`
-	Deny  []string `json:"deny_cidrs"`
-}
-
-func (e egress) refusal() error {
-	if e.Mode != "" && e.Mode != "allow_all" && e.Mode != "deny_all" {
-		return web.Invalid("egress.mode must be allow_all or deny_all")
-	}
-	for field, cidrs := range map[string][]string{"allow_cidrs": e.Allow, "deny_cidrs": e.Deny} {
-		for _, cidr := range cidrs {
-			if _, err := netip.ParsePrefix(cidr); err != nil {
-				return web.Invalid("egress.%s: %q is not a CIDR, such as 10.0.0.0/8", field, cidr)
-			}
-		}
-	}
-	return unsupported("egress", noNetwork)
 }
 
 func (c createRequest) translate() (req api.CreateRequest, err error) {
@@ -73,15 +52,16 @@ func (c createRequest) translate() (req api.CreateRequest, err error) {
 	if req.MemoryBytes, err = c.check(); err != nil {
 		return req, err
 	}
+	if req.Egress, err = c.Egress.translate(); err != nil {
+		return req, err
+	}
 	switch {
 	case c.Name != nil && *c.Name == "":
 		return req, web.Invalid("name must not be empty")
-	case c.Egress != nil:
-		return req, c.Egress.refusal()
 	case len(c.Drives) > 0:
 		return req, unsupported("drives", noDrives)
 	case len(c.Mounts) > 0:
-		return req, unsupported("mounts", noNetwork)
+		return req, unsupported("mounts", noDrives)
 	case c.RateLimit != nil:
 		return req, unsupported("rate_limit", noLimits)
 	case c.Name != nil:

@@ -31,7 +31,7 @@ type adapter struct{ Config }
 
 // What ramify lacks, in the words of its refusals.
 const (
-	noNetwork = "guests have no network"
+	noTunnels = "use a preview, a published port or an allow rule for the host"
 	noDrives  = "a guest has only its root disk"
 	noLimits  = "a guest's I/O cannot be throttled"
 )
@@ -83,10 +83,10 @@ func Routes(cfg Config) []web.Route {
 		on("GET /images", a.listImages),
 		on("DELETE /images/{name}", a.deleteImage),
 
-		on("ANY /sandboxes/{id}/preview/{port}/{rest...}", lacking("preview", noNetwork), web.TokenInQuery),
-		on("ANY /sandboxes/{id}/tunnel/{rest...}", lacking("tunnels", noNetwork), web.TokenInQuery),
-		on("ANY /sandboxes/{id}/tunnels/{rest...}", lacking("tunnels", noNetwork), web.TokenInQuery),
-		on("ANY /sandboxes/{id}/mounts/{rest...}", lacking("mounts", noNetwork)),
+		on("ANY /sandboxes/{id}/preview/{port}/{rest...}", a.preview, web.Socket, web.Previews),
+		on("ANY /sandboxes/{id}/tunnel/{rest...}", lacking("tunnels", noTunnels), web.TokenInQuery),
+		on("ANY /sandboxes/{id}/tunnels/{rest...}", lacking("tunnels", noTunnels), web.TokenInQuery),
+		on("ANY /sandboxes/{id}/mounts/{rest...}", lacking("mounts", noDrives)),
 		on("ANY /drives/{rest...}", lacking("drives", noDrives)),
 	}
 }

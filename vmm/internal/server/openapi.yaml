@@ -565,6 +565,8 @@ components:
         ttl_secs: {type: number, description: Removes the VM after this long}
         idle_secs: {type: number, description: Suspends the VM once it has gone unused for this long}
         partial: {type: boolean, description: Keeps the VMs that started even if others did not}
+        egress: {$ref: "#/components/schemas/Egress"}
+        publish: {type: array, items: {type: string}, description: "TCP ports to publish, each as [[ADDRESS:]HOST:]GUEST"}
         diff: {type: boolean, description: An older way to give mode}
         live: {type: boolean, description: An older way to give mode}
         measure_diff: {type: boolean, description: "Takes a full snapshot, and reports the cost of a diff"}
@@ -597,6 +599,8 @@ components:
         ttl_secs: {type: number, description: Removes the VM after this long}
         idle_secs: {type: number, description: Suspends the VM once it has gone unused for this long}
         partial: {type: boolean, description: Keeps the VMs that started even if others did not}
+        egress: {$ref: "#/components/schemas/Egress"}
+        publish: {type: array, items: {type: string}, description: "TCP ports to publish, each as [[ADDRESS:]HOST:]GUEST"}
         memory_limit_mib: {type: integer, format: int64, nullable: true, description: Refuses a guest with more memory}
     Damage:
       type: object
@@ -624,6 +628,13 @@ components:
         size: {type: integer, format: int64}
         mode: {type: integer, description: As chmod(2) takes it}
         mtime_unix: {type: integer, format: int64}
+    Egress:
+      type: object
+      description: What a guest may connect to. In a request the rules add to the inherited ones, and net drops the inherited allow rules.
+      properties:
+        net: {type: string, enum: [public, none], description: What it reaches without a rule}
+        allow: {type: array, items: {type: string}, description: "Rules such as example.com:443, *.example.com, 10.0.0.0/8 or host:5432"}
+        deny: {type: array, items: {type: string}, description: These win over the allow rules}
     Error:
       type: object
       required: [error]
@@ -787,6 +798,12 @@ components:
         memory_bytes: {type: integer, format: int64, nullable: true}
         disk_bytes: {type: integer, format: int64, nullable: true}
         cpus: {type: integer, nullable: true}
+    Port:
+      type: object
+      required: [host, guest]
+      properties:
+        host: {type: string, description: "An address and a port, such as 127.0.0.1:8080"}
+        guest: {type: integer}
     Progress:
       type: object
       required: [text]
@@ -843,7 +860,9 @@ components:
         phases: {type: array, items: {$ref: "#/components/schemas/Phase"}, description: Only in the answer that made it; they add up to total_us}
         total_us: {type: integer, format: int64}
         netns: {type: string, nullable: true}
-        guest_addr: {type: string}
+        guest_addr: {type: string, description: Its address within its own network}
+        egress: {$ref: "#/components/schemas/Egress"}
+        ports: {type: array, items: {$ref: "#/components/schemas/Port"}}
         last_branch_memory_path: {type: string, nullable: true}
     Shutdown:
       type: object

@@ -53,6 +53,7 @@ func TestEachSchemaHasExactlyTheFieldsOfItsType(t *testing.T) {
 		api.Rollback{}, api.RollbackRequest{}, api.Sandbox{}, api.Shutdown{}, api.ShutdownRequest{}, api.Snapshot{},
 		api.SnapshotDetail{}, api.SnapshotRequest{}, api.Status{}, api.SuspendRequest{}, api.Suspension{},
 		api.Verification{}, api.VerifyRequest{}, api.WindowSize{}, api.Workspace{}, api.WorkspaceRequest{},
+		api.Egress{}, api.Port{},
 	} {
 		kind := reflect.TypeOf(value)
 		schema, ok := schemas[kind.Name()]

@@ -30,7 +30,7 @@ func (g Guard) judge(w *Reply, r *http.Request, route Route) error {
 	case route.has(Public):
 		return nil
 	case g.TokenDigest != nil:
-		if g.accepts(bearer(r)) || route.has(TokenInQuery) && g.accepts(queryToken(r)) {
+		if g.accepts(bearer(r)) || route.has(TokenInQuery) && g.accepts(queryToken(r)) || route.has(Previews) && g.hasPass(r) {
 			return nil
 		}
 		w.Header().Set("WWW-Authenticate", `Bearer realm="ramify"`)

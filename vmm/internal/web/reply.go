@@ -29,6 +29,7 @@ const (
 // ends the request's context. Only Progress may be called concurrently.
 type Reply struct {
 	out           http.ResponseWriter
+	guard         Guard
 	acceptsEvents bool
 	buffers       *semaphore.Weighted
 	onEnd         []func()

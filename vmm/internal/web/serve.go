@@ -99,7 +99,7 @@ func Serve(ctx context.Context, cfg Config, listeners ...Listener) error {
 func (s *server) handle(l Listener, out http.ResponseWriter, r *http.Request) {
 	since, id := time.Now(), requestID(r)
 	r = r.WithContext(context.WithValue(r.Context(), idKey{}, id))
-	w := &Reply{out: out, buffers: s.buffers, acceptsEvents: strings.Contains(r.Header.Get("Accept"), api.EventStream)}
+	w := &Reply{out: out, guard: l.Guard, buffers: s.buffers, acceptsEvents: strings.Contains(r.Header.Get("Accept"), api.EventStream)}
 	w.Header().Set(idHeader, id)
 	// What a guest printed must never be taken for a web page.
 	w.Header().Set("X-Content-Type-Options", "nosniff")

@@ -1,0 +1,41 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+)
+
+// addNetworkFlags adds the flags of every command that makes VMs. The daemon judges their values.
+func addNetworkFlags(cmd *cobra.Command, n *api.Network) {
+	f := cmd.Flags()
+	f.VarP(listFlag(&n.Publish, "HOST:GUEST"), "publish", "p", "publish a TCP port on loopback, or on ADDRESS:HOST:GUEST; GUEST alone takes any free port")
+	f.Var(nameFlag(&n.Egress.Net, "NET"), "net", "what the guest reaches without a rule: public (the internet) or none (default public, or as inherited)")
+	f.Var(listFlag(&n.Egress.Allow, "RULE"), "allow", "let the guest reach this, such as example.com:443, '*.example.com', 10.0.0.0/8 or host:5432")
+	f.Var(listFlag(&n.Egress.Deny, "RULE"), "deny", "keep the guest from this, whatever is allowed; :25 is a port at any address")
+}
+
+// listFlag adds values each time that it is given, and splits them at commas.
+func listFlag(values *[]string, kind string) *parsed[[]string] {
+	return &parsed[[]string]{value: values, kind: kind, parse: func(text string) ([]string, error) {
+		return append(*values, strings.Split(text, ",")...), nil
+	}}
+}
+
+func portText(ports []api.Port) string {
+	var texts []string
+	for _, p := range ports {
+		texts = append(texts, fmt.Sprintf("%s->%d", p.Host, p.Guest))
+	}
+	return strings.Join(texts, ",")
+}
+
+func publishedAs(vm api.Sandbox) string {
+	if len(vm.Ports) == 0 {
+		return ""
+	}
+	return ", with the ports " + portText(vm.Ports)
+}

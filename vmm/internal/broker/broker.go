@@ -1,0 +1,116 @@
+// Package broker is how a worker, which opens no socket, gets those of its guest
+// from the daemon.
+//
+// The daemon holds one connection to each worker. On it the worker sends asks,
+// and gets a grant for each in any order. A socket travels as a descriptor, so
+// its data never passes the daemon, and it outlives that.
+package broker
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ramify-vmm/ramify/vmm/internal/control"
+)
+
+// maxAsks is how many of a worker's asks are in hand at once. More wait.
+const maxAsks = 256
+
+// An ask is for a name's addresses, or else for a socket.
+type ask struct {
+	ID      uint64
+	Name    string         `json:",omitempty"`
+	Network string         `json:",omitempty"`
+	Addr    netip.AddrPort `json:",omitzero"`
+}
+
+type grant struct {
+	ID       uint64
+	Error    string       `json:",omitempty"`
+	NotFound bool         `json:",omitempty"`
+	Addrs    []netip.Addr `json:",omitempty"`
+
+	attached control.Attachment
+}
+
+// Outside decides a worker's asks, none of which can be trusted.
+type Outside interface {
+	Dial(ctx context.Context, network string, addr netip.AddrPort) (net.Conn, error)
+	Resolve(ctx context.Context, name string) ([]netip.Addr, error)
+}
+
+// Serve answers a worker until it or ctx ends, and closes conn.
+func Serve(ctx context.Context, conn *net.UnixConn, outside Outside) {
+	var (
+		asks    errgroup.Group
+		sending sync.Mutex
+	)
+	asks.SetLimit(maxAsks)
+	ctx, cancel := context.WithCancel(ctx)
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	for {
+		var a ask
+		attached, err := control.Receive(conn, &a)
+		if attached.Close(); err != nil {
+			break
+		}
+		asks.Go(func() error {
+			g := decide(ctx, outside, a)
+			defer g.attached.Close()
+			sending.Lock()
+			defer sending.Unlock()
+			// An ask that the daemon's end has cut short is left to the next daemon.
+			if ctx.Err() != nil {
+				return nil
+			}
+			return control.Send(conn, g, g.attached)
+		})
+	}
+	cancel()
+	_ = asks.Wait() // a send fails only if the worker has gone
+}
+
+func decide(ctx context.Context, outside Outside, a ask) (g grant) {
+	var err error
+	if a.Network == "" {
+		g.Addrs, err = outside.Resolve(ctx, a.Name)
+	} else if conn, dialErr := outside.Dial(ctx, a.Network, a.Addr); dialErr != nil {
+		err = dialErr
+	} else {
+		g.attached, err = Attach(conn)
+	}
+	if g.ID = a.ID; err != nil {
+		g.Error, g.NotFound = err.Error(), errors.Is(err, fs.ErrNotExist)
+	}
+	return g
+}
+
+// Attach takes over a socket, and returns it as what a message can carry.
+func Attach(conn net.Conn) (control.Attachment, error) {
+	defer conn.Close()
+	socket, ok := conn.(interface{ File() (*os.File, error) })
+	if !ok {
+		return control.Attachment{}, errors.New("the connection is no socket")
+	}
+	f, err := socket.File()
+	if err != nil {
+		return control.Attachment{}, err
+	}
+	return control.Attachment{Files: []*os.File{f}}, nil
+}
+
+// Detach takes over an attachment, and returns the socket in it.
+func Detach(a control.Attachment) (net.Conn, error) {
+	defer a.Close()
+	if len(a.Files) != 1 {
+		return nil, errors.New("the daemon sent no socket")
+	}
+	return net.FileConn(a.Files[0])
+}

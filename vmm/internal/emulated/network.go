@@ -1,0 +1,114 @@
+package emulated
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/vmm/internal/unixsock"
+)
+
+// The methods of outside.Network. Each is answered with an outcome.
+const (
+	opDialTCP   operation = "dial-tcp" // the connection's bytes follow unframed
+	opDialUDP   operation = "dial-udp" // a frame for each datagram follows
+	opResolve   operation = "resolve"
+	opAddresses operation = "addresses"
+	opListen    operation = "listen" // the listener lasts until the caller's end of file, and is closed before the relay's
+	opAccept    operation = "accept" // Arg is a listener's address; the connection's bytes follow unframed
+)
+
+// remoteNetwork is the real host's network as the server sees it. A worker cannot use
+// a connection on the channel, so each is joined to a pair of sockets.
+type remoteNetwork struct{ channel *channel }
+
+// ask makes a call, and returns its value and its connection, which no longer ends with ctx.
+func (n remoteNetwork) ask(ctx context.Context, op operation, arg string) (string, *conn, error) {
+	c, err := remoteHost(n).call(ctx, request{Op: op, Arg: arg})
+	if err != nil {
+		return "", nil, err
+	}
+	value, err := readOutcome(c.conn, nil)
+	if !c.detach() || err != nil {
+		_ = c.Close()
+		return "", nil, cmp.Or(context.Cause(ctx), err)
+	}
+	return value, c.conn, nil
+}
+
+func (n remoteNetwork) Dial(ctx context.Context, network string, addr netip.AddrPort) (net.Conn, error) {
+	if network == "udp" {
+		return n.socket(ctx, opDialUDP, addr.String(), unix.SOCK_SEQPACKET, proxyDatagrams)
+	}
+	return n.socket(ctx, opDialTCP, addr.String(), unix.SOCK_STREAM, proxy)
+}
+
+// socket makes a call that becomes a connection. That lasts until the socket is closed, or the channel.
+func (n remoteNetwork) socket(ctx context.Context, op operation, arg string, kind int, join func(net.Conn, *conn)) (net.Conn, error) {
+	_, c, err := n.ask(ctx, op, arg)
+	if err != nil {
+		return nil, err
+	}
+	ours, theirs, err := unixsock.Pair(kind)
+	if err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	go join(ours, c)
+	return theirs, nil
+}
+
+func (n remoteNetwork) Resolve(ctx context.Context, name string) ([]netip.Addr, error) {
+	return n.list(ctx, opResolve, name)
+}
+
+func (n remoteNetwork) Addresses(ctx context.Context) ([]netip.Addr, error) {
+	return n.list(ctx, opAddresses, "")
+}
+
+func (n remoteNetwork) list(ctx context.Context, op operation, arg string) (addrs []netip.Addr, err error) {
+	value, c, err := n.ask(ctx, op, arg)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	err = json.Unmarshal([]byte(value), &addrs)
+	return addrs, err
+}
+
+func (n remoteNetwork) Listen(ctx context.Context, addr netip.AddrPort) (net.Listener, error) {
+	value, c, err := n.ask(ctx, opListen, addr.String())
+	if err != nil {
+		return nil, err
+	}
+	l := &remoteListener{network: n, addr: address(value), hold: c}
+	l.life, l.end = context.WithCancelCause(context.Background())
+	return l, nil
+}
+
+type remoteListener struct {
+	network remoteNetwork
+	addr    address
+	hold    *conn
+	life    context.Context
+	end     context.CancelCauseFunc
+}
+
+func (l *remoteListener) Accept() (net.Conn, error) {
+	return l.network.socket(l.life, opAccept, l.addr.String(), unix.SOCK_STREAM, proxy)
+}
+
+// Close returns when the port is free.
+func (l *remoteListener) Close() error {
+	l.end(net.ErrClosed)
+	_ = l.hold.CloseWrite() // these fail only on a broken channel, which has closed everything
+	_, _ = io.Copy(io.Discard, l.hold)
+	return l.hold.Close()
+}
+
+func (l *remoteListener) Addr() net.Addr { return l.addr }

@@ -1,0 +1,114 @@
+package emulated
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"math"
+	"net"
+	"net/netip"
+	"sync"
+
+	"github.com/ramify-vmm/ramify/vmm/internal/outside"
+)
+
+// A switchboard serves remoteNetwork's calls on the relay's side. Writes fail only when the caller has gone.
+type switchboard struct {
+	listeners sync.Map // of net.Listener, by address
+}
+
+func (s *switchboard) answer(ctx context.Context, network outside.Network, req request, c *conn) {
+	if network == nil {
+		_ = writeOutcome(c, "", errors.New("the relay offers no network"))
+		return
+	}
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	wanted, cancel := context.WithCancel(ctx)
+	defer cancel()
+	watcher.Go(func() {
+		c.awaitHangUp(wanted.Done())
+		cancel()
+	})
+	addr, _ := netip.ParseAddrPort(req.Arg) // the network refuses an invalid one
+
+	carry := func(join func(net.Conn, *conn), far net.Conn, err error) {
+		if _ = writeOutcome(c, "", err); err == nil {
+			defer context.AfterFunc(ctx, func() { _ = far.Close() })()
+			join(far, c)
+		}
+	}
+	list := func(addrs []netip.Addr, err error) {
+		value, _ := json.Marshal(addrs) // addresses always encode
+		_ = writeOutcome(c, string(value), err)
+	}
+	switch req.Op {
+	case opDialTCP:
+		far, err := network.Dial(wanted, "tcp", addr)
+		carry(proxy, far, err)
+	case opDialUDP:
+		far, err := network.Dial(wanted, "udp", addr)
+		carry(proxyDatagrams, far, err)
+	case opAccept:
+		far, err := s.accept(req.Arg)
+		carry(proxy, far, err)
+	case opResolve:
+		list(network.Resolve(wanted, req.Arg))
+	case opAddresses:
+		list(network.Addresses(wanted))
+	case opListen:
+		s.listen(wanted, network, addr, c)
+	}
+}
+
+func (s *switchboard) listen(ctx context.Context, network outside.Network, addr netip.AddrPort, c *conn) {
+	l, err := network.Listen(ctx, addr)
+	if err != nil {
+		_ = writeOutcome(c, "", err)
+		return
+	}
+	defer l.Close()
+	name := l.Addr().String()
+	s.listeners.Store(name, l)
+	defer s.listeners.Delete(name)
+	_ = writeOutcome(c, name, nil)
+	_, _ = io.Copy(io.Discard, c)
+}
+
+func (s *switchboard) accept(name string) (net.Conn, error) {
+	l, ok := s.listeners.Load(name)
+	if !ok {
+		return nil, net.ErrClosed
+	}
+	return l.(net.Listener).Accept()
+}
+
+// proxyDatagrams is proxy for a socket that keeps its messages apart.
+func proxyDatagrams(socket net.Conn, inner *conn) {
+	var inwards sync.WaitGroup
+	inwards.Go(func() {
+		defer inner.Close()
+		frame := make([]byte, headerSize+math.MaxUint16)
+		for {
+			n, err := socket.Read(frame[headerSize:])
+			if err != nil {
+				return
+			}
+			putHeader(frame, frameData, n)
+			if _, err := inner.Write(frame[:headerSize+n]); err != nil {
+				return
+			}
+		}
+	})
+	for {
+		_, size, err := readHeader(inner)
+		datagram := make([]byte, size)
+		if _, cut := io.ReadFull(inner, datagram); err != nil || cut != nil {
+			break
+		}
+		_, _ = socket.Write(datagram) // a datagram may be lost
+	}
+	_ = socket.Close()
+	inwards.Wait()
+}

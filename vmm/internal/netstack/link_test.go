@@ -1,0 +1,247 @@
+package netstack
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/net/dns/dnsmessage"
+	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
+	"gvisor.dev/gvisor/pkg/tcpip/header"
+	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
+
+	"github.com/ramify-vmm/ramify/guest/wire"
+)
+
+func noise(n int) []byte {
+	p := make([]byte, n)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(p)
+	return p
+}
+
+func TestAQuietGuestGetsNoStack(t *testing.T) {
+	l := New(nil)
+	defer l.Close()
+	ipv6 := frameOf(make([]byte, 60))
+	header.Ethernet(ipv6).Encode(&header.EthernetFields{Type: header.IPv6ProtocolNumber})
+	l.Send(ipv6)
+	must(t, l.Restore(l.Save()))
+	if l.session != nil || l.prober != nil || len(l.backlog) > 0 {
+		t.Error("the link has begun some work")
+	}
+}
+
+func TestEachHalfCarriesItsDataAndEndsOnItsOwn(t *testing.T) {
+	g := newGuest(t)
+	conn, server := g.connect()
+	data := noise(12 << 20)
+	type half interface {
+		net.Conn
+		CloseWrite() error
+	}
+	for _, ends := range [][2]half{{conn, server}, {server, conn}} {
+		sent := make(chan error, 1)
+		go func() {
+			_, err := ends[0].Write(data)
+			sent <- errors.Join(err, ends[0].CloseWrite())
+		}()
+		got, err := io.ReadAll(ends[1])
+		if must(t, errors.Join(err, <-sent)); !bytes.Equal(got, data) {
+			t.Fatalf("got %d other bytes", len(got))
+		}
+	}
+	if state := g.save(); state != nil {
+		t.Errorf("a closed connection is saved: %x", state)
+	}
+}
+
+func TestARefusalAndAResetCross(t *testing.T) {
+	g := newGuest(t)
+	if _, err := g.dial(81); err == nil || !strings.Contains(err.Error(), "refused") {
+		t.Errorf("dialling what the broker refuses: %v", err)
+	}
+	conn, server := g.connect()
+	abort(server)
+	wantReset(t, "the guest", conn)
+
+	conn, server = g.connect()
+	cross(t, conn, server)
+	g.Close()
+	wantReset(t, "the server", server)
+}
+
+func TestARestoreResetsIdleConnectionsAndKeepsListeners(t *testing.T) {
+	g := newGuest(t)
+	listener, err := gonet.ListenTCP(g.Stack, fullAddress(wire.GuestAddr(), 22), ipv4.ProtocolNumber)
+	must(t, err)
+	defer listener.Close()
+	visit := func() (accepted, client net.Conn) {
+		handed, client := socketPair(t)
+		go func() { _ = g.link.Connect(t.Context(), 22, handed, func() {}) }()
+		accepted, err := listener.Accept()
+		must(t, err)
+		bound(t, accepted)
+		cross(t, client, accepted)
+		return accepted, client
+	}
+	outward, server := g.connect()
+	inward, client := visit()
+
+	state := g.save()
+	cross(t, outward, server)
+	g.restore(state)
+	for what, conn := range map[string]net.Conn{"the outward": outward, "the inward": inward, "the server's": server, "the client's": client} {
+		wantReset(t, what+" connection", conn)
+	}
+	if state := g.save(); state != nil {
+		t.Errorf("connections that were reset are saved: %x", state)
+	}
+	visit()
+}
+
+func TestAChildPassesOnWhatItHasNotYetReset(t *testing.T) {
+	g := newGuest(t)
+	g.connect()
+	child := New(nil)
+	defer child.Close()
+	must(t, child.Restore(g.save()))
+	if state := child.Save(); len(state) == 0 || !bytes.Equal(state, g.save()) {
+		t.Errorf("the child saves %x, and its source %x", state, g.save())
+	}
+	if child.Restore([]byte("short")) == nil || len(child.Save()) == 0 {
+		t.Error("a malformed state was taken")
+	}
+}
+
+func TestAClientOfAClosedPortIsReset(t *testing.T) {
+	g := newGuest(t)
+	handed, client := socketPair(t)
+	if err := g.link.Connect(t.Context(), 23, handed, func() { t.Error("it was accepted") }); err == nil || !strings.Contains(err.Error(), "refused") {
+		t.Errorf("got %v", err)
+	}
+	wantReset(t, "the client", client)
+}
+
+func TestConnectionsAndFramesAreBounded(t *testing.T) {
+	g := newGuest(t)
+	g.connect()
+	g.link.session.connections.used.Add(maxConnections - 1)
+	g.broker.sockets.Store(netip.AddrPortFrom(far, 80), func() (net.Conn, error) {
+		t.Error("the broker was asked")
+		return nil, io.EOF
+	})
+	handed, _ := socketPair(t)
+	_, outward := g.dial(80)
+	if inward := g.link.Connect(t.Context(), 22, handed, nil); outward == nil || !strings.Contains(inward.Error(), "limit") {
+		t.Errorf("past the limit: %v, %v", outward, inward)
+	}
+
+	deaf := New(nil)
+	for range 1000 {
+		deaf.enqueue(make([]byte, 60000))
+	}
+	if n := len(deaf.backlog); n == 0 || n*60000 > maxBacklog {
+		t.Errorf("%d frames wait", n)
+	}
+}
+
+func TestDatagramsKeepTheirBounds(t *testing.T) {
+	g := newGuest(t)
+	server, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	must(t, err)
+	bound(t, server)
+	g.broker.sockets.Store(netip.AddrPortFrom(far, 7), func() (net.Conn, error) { return net.Dial("udp", server.LocalAddr().String()) })
+	conn, err := gonet.DialUDP(g.Stack, nil, new(fullAddress(far, 7)), ipv4.ProtocolNumber)
+	must(t, err)
+	bound(t, conn)
+	got := make([]byte, 1<<16)
+	for _, size := range []int{1, 1500, 65507} {
+		_, err := conn.Write(noise(size))
+		must(t, err)
+		n, from, err := server.ReadFrom(got)
+		must(t, err)
+		_, err = server.WriteTo(got[:n], from)
+		must(t, err)
+		clear(got)
+		if n, err = conn.Read(got); err != nil || !bytes.Equal(got[:n], noise(size)) {
+			t.Fatalf("%d bytes came back as %d: %v", size, n, err)
+		}
+	}
+}
+
+func query(t testing.TB, name string, kind dnsmessage.Type) []byte {
+	packed, err := (&dnsmessage.Message{
+		Header: dnsmessage.Header{ID: 7}, Questions: []dnsmessage.Question{{Name: dnsmessage.MustNewName(name + "."), Type: kind, Class: dnsmessage.ClassINET}},
+	}).Pack()
+	must(t, err)
+	return packed
+}
+
+func TestNamesAreAnswered(t *testing.T) {
+	g := newGuest(t)
+	longest := strings.Repeat(strings.Repeat("a", 62)+".", 4) + "b"
+	g.broker.names = map[string][]netip.Addr{"a.test": {netip.IPv6Loopback(), far}, longest: slices.Repeat([]netip.Addr{far}, 100)}
+	conn, err := gonet.DialUDP(g.Stack, nil, new(fullAddress(wire.ResolverAddr(), dnsPort)), ipv4.ProtocolNumber)
+	must(t, err)
+	bound(t, conn)
+	for _, c := range []struct {
+		name    string
+		kind    dnsmessage.Type
+		code    dnsmessage.RCode
+		answers int
+	}{
+		{"a.test", dnsmessage.TypeA, dnsmessage.RCodeSuccess, 1},
+		{"a.test", dnsmessage.TypeAAAA, dnsmessage.RCodeSuccess, 0},
+		{"b.test", dnsmessage.TypeA, dnsmessage.RCodeNameError, 0},
+		{"broken.test", dnsmessage.TypeA, dnsmessage.RCodeServerFailure, 0},
+		{longest, dnsmessage.TypeA, dnsmessage.RCodeSuccess, maxAnswers},
+	} {
+		_, err := conn.Write(query(t, c.name, c.kind))
+		must(t, err)
+		packed := make([]byte, maxMessage)
+		n, err := conn.Read(packed)
+		var reply dnsmessage.Message
+		must(t, errors.Join(err, reply.Unpack(packed[:n])))
+		if reply.ID != 7 || reply.RCode != c.code || len(reply.Answers) != c.answers || c.answers > 0 && reply.Answers[0].Body.(*dnsmessage.AResource).A != far.As4() {
+			t.Errorf("%s %v: got %v", c.name, c.kind, reply.GoString())
+		}
+	}
+}
+
+func FuzzQuery(f *testing.F) {
+	f.Add(query(f, "a.test", dnsmessage.TypeA))
+	f.Add(query(f, "a.test", dnsmessage.TypeTXT)[:14])
+	broker := &fakeBroker{names: map[string][]netip.Addr{"a.test": {far}}}
+	f.Fuzz(func(t *testing.T, query []byte) {
+		if reply := answer(context.Background(), broker, query); reply != nil && (len(reply) > maxMessage || !bytes.Equal(reply[:2], query[:2])) {
+			t.Errorf("the reply is %x", reply)
+		}
+	})
+}
+
+// FuzzFrames mends the header's checksum, so that packets get past it.
+func FuzzFrames(f *testing.F) {
+	c := connection{10, 0, 2, 15, 192, 0, 2, 1, 0, 9, 0, 80}
+	f.Add([]byte(c.probe()), c[:])
+	f.Add([]byte{0x45, 0, 0, 28, 0, 0, 0, 0, 64, 17, 0, 0, 10, 0, 2, 15, 10, 0, 2, 3, 0, 9, 0, 53, 0, 8, 0, 0}, []byte{})
+	f.Fuzz(func(t *testing.T, packet, state []byte) {
+		l := New(&fakeBroker{})
+		defer l.Close()
+		_ = l.Restore(state)
+		frame := frameOf(packet)
+		if ip, ok := packetOf(frame); ok {
+			ip.SetChecksum(0)
+			ip.SetChecksum(^ip.CalculateChecksum())
+		}
+		l.Send(frame)
+		l.Deliver(func([]byte) bool { return true })
+		must(t, l.Restore(l.Save()))
+	})
+}

@@ -1,0 +1,185 @@
+package netstack
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"gvisor.dev/gvisor/pkg/tcpip"
+	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
+	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+	"gvisor.dev/gvisor/pkg/waiter"
+
+	"github.com/ramify-vmm/ramify/guest/wire"
+)
+
+const (
+	// maxConnections counts both directions, and those that are being opened.
+	maxConnections = 1024
+
+	// The first few connections get buffers for full speed, and a crowd small ones.
+	roomyConnections = 16
+	smallBuffer      = 128 << 10
+	roomyBuffer      = 2 << 20
+	smallCopy        = 16 << 10
+	roomyCopy        = 256 << 10
+
+	// timeWait is short since this link neither delays nor reorders.
+	timeWait = 100 * time.Millisecond
+	// orphanCheck is how often a guest that has closed its half is asked whether it still reads.
+	orphanCheck = time.Minute
+)
+
+func (s *session) startTCP() (err error) {
+	for _, option := range []tcpip.SettableTransportProtocolOption{
+		&tcpip.TCPSendBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: smallBuffer, Max: roomyBuffer},
+		&tcpip.TCPReceiveBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: smallBuffer, Max: roomyBuffer},
+		new(tcpip.TCPModerateReceiveBufferOption(true)), // which scales the window for Max
+		new(tcpip.TCPSACKEnabled(true)),
+		new(tcpip.TCPRecovery(0)), // RACK takes a guest that is not being scheduled for loss
+		new(tcpip.TCPTimeWaitTimeoutOption(timeWait)),
+	} {
+		err = errors.Join(err, failed(s.stack.SetTransportProtocolOption(tcp.ProtocolNumber, option)))
+	}
+	s.stack.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(s.stack, smallBuffer, maxConnections, s.forwardTCP).HandlePacket)
+	return err
+}
+
+// forwardTCP answers the guest's SYN only once the far side has, so that a refusal is one.
+func (s *session) forwardTCP(request *tcp.ForwarderRequest) {
+	rank, ok := s.connections.take(maxConnections)
+	if !ok {
+		request.Complete(true)
+		return
+	}
+	defer s.connections.free()
+	host, err := s.dial("tcp", request.ID())
+	if err != nil {
+		request.Complete(true)
+		return
+	}
+	unwatch := context.AfterFunc(s.life, func() { abort(host) })
+	var events waiter.Queue
+	guest, failure := request.CreateEndpoint(&events)
+	request.Complete(failure != nil)
+	if unwatch(); failure != nil {
+		abort(host)
+		return
+	}
+	s.splice(guest, &events, host, rank)
+}
+
+func (s *session) connect(ctx context.Context, port uint16, client net.Conn, accepted func()) error {
+	rank, ok := s.connections.take(maxConnections)
+	if !ok {
+		return fmt.Errorf("the guest has %d connections, which is its limit", maxConnections)
+	}
+	defer s.connections.free()
+	var events waiter.Queue
+	guest, failure := s.stack.NewEndpoint(tcp.ProtocolNumber, ipv4.ProtocolNumber, &events)
+	if failure != nil {
+		return failed(failure)
+	}
+	if err := s.handshake(ctx, guest, &events, port); err != nil {
+		guest.Close()
+		return err
+	}
+	accepted()
+	s.splice(guest, &events, client, rank)
+	return nil
+}
+
+func (s *session) handshake(ctx context.Context, guest tcpip.Endpoint, events *waiter.Queue, port uint16) error {
+	entry, settled := waiter.NewChannelEntry(waiter.WritableEvents)
+	events.EventRegister(&entry)
+	defer events.EventUnregister(&entry)
+	if failure := guest.Bind(fullAddress(wire.GatewayAddr(), 0)); failure != nil {
+		return failed(failure)
+	}
+	failure := guest.Connect(fullAddress(wire.GuestAddr(), port))
+	if _, started := failure.(*tcpip.ErrConnectStarted); !started {
+		return failed(failure)
+	}
+	select {
+	case <-settled:
+		return failed(guest.LastError())
+	case <-s.life.Done():
+		return errors.New("the guest was rolled back")
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// splice carries data both ways. An end of file crosses as one, and any failure as a reset.
+// It returns only when the stack holds nothing more for the guest, so that the quota bounds memory.
+func (s *session) splice(guest tcpip.Endpoint, events *waiter.Queue, host net.Conn, rank int32) {
+	copySize := smallCopy
+	if rank <= roomyConnections {
+		copySize = roomyCopy
+		guest.SocketOptions().SetSendBufferSize(roomyBuffer, true)
+		guest.SocketOptions().SetReceiveBufferSize(roomyBuffer, true)
+	}
+	entry, hungUp := waiter.NewChannelEntry(waiter.EventHUp | waiter.EventErr)
+	events.EventRegister(&entry)
+	defer events.EventUnregister(&entry)
+	conn := gonet.NewTCPConn(events, guest)
+	defer conn.Close()
+
+	ctx, fail := context.WithCancel(s.life)
+	defer fail()
+	var pumps sync.WaitGroup
+	pumps.Go(func() {
+		if pump(conn, host, copySize) != nil {
+			fail()
+		}
+	})
+	pumps.Go(func() {
+		if pump(host, conn, copySize) != nil {
+			fail()
+		}
+		// Linux forgets a closed socket without a word, if the far side never closes.
+		_ = guest.SetSockOpt(new(tcpip.KeepaliveIdleOption(orphanCheck))) // TCP knows the option
+		guest.SocketOptions().SetKeepAlive(true)
+	})
+	spare := context.AfterFunc(ctx, func() {
+		abort(host)
+		guest.Abort()
+	})
+	for ctx.Err() == nil && tcp.EndpointState(guest.State()) != tcp.StateClose {
+		if tcp.EndpointState(guest.State()) == tcp.StateError {
+			fail()
+		}
+		select {
+		case <-hungUp:
+		case <-ctx.Done():
+		}
+	}
+	pumps.Wait()
+	if spare() {
+		_ = host.Close() // both directions have ended
+	}
+}
+
+func pump(to, from net.Conn, size int) error {
+	// The wrappers keep the sockets from copying with small buffers of their own.
+	if _, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, size)); err != nil {
+		return err
+	}
+	if half, ok := to.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return nil
+}
+
+// abort closes a socket so that its peer sees a reset, where it can.
+func abort(conn net.Conn) {
+	if socket, ok := conn.(*net.TCPConn); ok {
+		_ = socket.SetLinger(0) // fails only if it is closed already
+	}
+	_ = conn.Close()
+}

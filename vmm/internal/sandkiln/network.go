@@ -1,0 +1,43 @@
+package sandkiln
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/netip"
+	"strconv"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/internal/web"
+)
+
+type egress struct {
+	Mode  string   `json:"mode"`
+	Allow []string `json:"allow_cidrs"`
+	Deny  []string `json:"deny_cidrs"`
+}
+
+func (e egress) translate() (api.Egress, error) {
+	reach, known := map[string]string{"": "", "allow_all": api.NetPublic, "deny_all": api.NetNone}[e.Mode]
+	if !known {
+		return api.Egress{}, web.Invalid("egress.mode must be allow_all or deny_all")
+	}
+	for field, cidrs := range map[string][]string{"allow_cidrs": e.Allow, "deny_cidrs": e.Deny} {
+		for _, cidr := range cidrs {
+			if _, err := netip.ParsePrefix(cidr); err != nil {
+				return api.Egress{}, web.Invalid("egress.%s: %q is not a CIDR, such as 10.0.0.0/8", field, cidr)
+			}
+		}
+	}
+	return api.Egress{Net: reach, Allow: e.Allow, Deny: e.Deny}, nil
+}
+
+func (a adapter) preview(w *web.Reply, r *http.Request) error {
+	port, err := strconv.ParseUint(r.PathValue("port"), 10, 16)
+	if err != nil || port == 0 {
+		return web.Invalid("the port %.20q must be from 1 to 65535", r.PathValue("port"))
+	}
+	return w.Preview(r, func(ctx context.Context) (net.Conn, error) {
+		return a.Manager.DialPort(ctx, r.PathValue("id"), uint16(port))
+	})
+}
