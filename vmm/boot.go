@@ -112,5 +112,11 @@ func whole(f *os.File) (*io.SectionReader, error) {
 	if err != nil {
 		return nil, err
 	}
-	return io.NewSectionReader(f, 0, stat.Size()), nil
+	size := stat.Size()
+	if stat.Mode().Type() == os.ModeDevice { // a block device has its size nowhere else
+		if size, err = f.Seek(0, io.SeekEnd); err != nil {
+			return nil, err
+		}
+	}
+	return io.NewSectionReader(f, 0, size), nil
 }

@@ -12,11 +12,11 @@ import (
 	"context"
 	"encoding/gob"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
+	"path/filepath"
 	"sync"
 
 	"github.com/ramify-vmm/ramify/vmm/internal/emulated"
@@ -60,8 +60,11 @@ func Run(ctx context.Context, c Command) (code int, err error) {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
+	seed := filepath.Join(dir, "seed")
+	if err := stageFiles(filepath.Join(seed, filesDir), files); err != nil {
+		return 0, err
+	}
+
 	var output sync.Mutex // the two may be one writer
 	stdout, stderr := guard(&output, c.Stdout), guard(&output, c.Stderr)
 	ours, theirs := net.Pipe()
@@ -71,17 +74,13 @@ func Run(ctx context.Context, c Command) (code int, err error) {
 	)
 	client.Go(func() {
 		defer ours.Close()
-		// A pipe fails only when the host has stopped, and Relay says why.
-		if err := sendFiles(ours, files); err != nil && !errors.Is(err, io.ErrClosedPipe) {
-			cancel(err)
-			return
-		}
 		last = follow(ours, stdout, stderr)
 	})
 	err = emulated.Relay(ctx, emulated.Options{
 		Dir:       dir,
 		Listeners: map[string]net.Listener{listenerName: listenOnce(theirs)},
 		Settings:  settings,
+		Seed:      seed,
 		Purpose:   listenerName,
 		Log:       stderr,
 		// QEMU holds the disk open by now, so not even kill -9 leaves it behind.

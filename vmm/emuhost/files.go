@@ -1,7 +1,6 @@
 package emuhost
 
 import (
-	"archive/tar"
 	"errors"
 	"fmt"
 	"io"
@@ -9,12 +8,16 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/ramify-vmm/ramify/vmm/internal/emulated"
 )
 
-// bufferSize is large because each system call is dear on the emulated CPU.
-const bufferSize = 256 << 10
+// filesDir is the folder of the host's disk that mirrors the command's files. They are put there as the disk is made,
+// since copying them on the emulated CPU would take as long as its boot.
+const filesDir = "files"
 
 // listFiles returns every file and folder that the command needs. Symbolic links stand for what they point at.
 func listFiles(c Command) ([]string, error) {
@@ -43,71 +46,59 @@ func listFiles(c Command) ([]string, error) {
 	return slices.Compact(paths), nil
 }
 
-func sendFiles(w io.Writer, paths []string) error {
-	archive := tar.NewWriter(w)
+// stageFiles copies each of paths to the same path below root.
+func stageFiles(root string, paths []string) error {
 	for _, path := range paths {
-		if err := sendFile(archive, path); err != nil {
+		if err := stageFile(filepath.Join(root, path), path); err != nil {
 			return fmt.Errorf("copy %s to the emulated host: %w", path, err)
 		}
 	}
-	return archive.Close()
+	return nil
 }
 
-func sendFile(archive *tar.Writer, path string) error {
-	info, err := os.Stat(path)
-	if err != nil {
+func stageFile(dst, src string) error {
+	info, err := os.Stat(src)
+	switch {
+	case err != nil:
 		return err
-	}
-	header := &tar.Header{Name: path, Mode: int64(info.Mode().Perm()), Typeflag: tar.TypeDir}
-	if info.IsDir() {
-		return archive.WriteHeader(header)
-	}
-	if !info.Mode().IsRegular() {
+	case info.IsDir():
+		return os.MkdirAll(dst, 0o755)
+	case !info.Mode().IsRegular():
 		return errors.New("it is neither a regular file nor a folder")
 	}
-	f, err := os.Open(path)
+	from, err := os.Open(src)
 	if err != nil {
 		return err
 	}
-	defer f.Close()
-	header.Typeflag, header.Size = tar.TypeReg, info.Size()
-	if err := archive.WriteHeader(header); err != nil {
+	defer from.Close()
+	if err := os.MkdirAll(filepath.Dir(dst), 0o755); err != nil {
 		return err
 	}
-	_, err = io.CopyBuffer(archive, struct{ io.Reader }{f}, make([]byte, bufferSize))
-	return err
+	to, err := os.OpenFile(dst, os.O_WRONLY|os.O_CREATE|os.O_EXCL, info.Mode().Perm()|0o400) // mke2fs has to read it
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(to, from)
+	return errors.Join(err, to.Close())
 }
 
-func receiveFiles(r io.Reader) error {
-	archive := tar.NewReader(r)
-	buffer := make([]byte, bufferSize)
-	for {
-		header, err := archive.Next()
-		if errors.Is(err, io.EOF) {
-			return nil
+// mountFiles makes each file below root appear at its own path.
+func mountFiles(root string) error {
+	return filepath.WalkDir(root, func(source string, entry fs.DirEntry, err error) error {
+		path := strings.TrimPrefix(source, root)
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir():
+			return os.MkdirAll(path+"/", 0o755)
 		}
-		if err == nil {
-			err = receiveFile(header, archive, buffer)
+		// A library may be there already.
+		if err = unix.Mknod(path, unix.S_IFREG, 0); err == nil || errors.Is(err, unix.EEXIST) {
+			err = unix.Mount(source, path, "", unix.MS_BIND, "")
 		}
 		if err != nil {
-			return fmt.Errorf("copy files to the emulated host: %w", err)
+			return fmt.Errorf("put %s on the emulated host: %w", path, err)
 		}
-	}
-}
-
-func receiveFile(header *tar.Header, content io.Reader, buffer []byte) error {
-	if header.Typeflag == tar.TypeDir {
-		return os.MkdirAll(header.Name, 0o755)
-	}
-	if err := os.MkdirAll(filepath.Dir(header.Name), 0o755); err != nil {
-		return err
-	}
-	// A library that is there already may be in use by this very process.
-	_ = os.Remove(header.Name)
-	f, err := os.OpenFile(header.Name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, header.FileInfo().Mode())
-	if err != nil {
-		return err
-	}
-	_, err = io.CopyBuffer(struct{ io.Writer }{f}, content, buffer)
-	return errors.Join(err, f.Close())
+		return nil
+	})
 }

@@ -39,7 +39,7 @@ func serve(ctx context.Context, in emulated.Inside) error {
 		return err
 	}
 	defer conn.Close()
-	if err := receiveFiles(conn); err != nil {
+	if err := mountFiles(filepath.Join(in.Dir, filesDir)); err != nil {
 		return err
 	}
 	return execute(ctx, c, filepath.Join(in.Dir, "tmp"), conn)

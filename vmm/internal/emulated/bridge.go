@@ -90,7 +90,7 @@ func (b *bridge) handle(c *conn) {
 	case opDialTCP, opDialUDP, opResolve, opAddresses, opListen, opAccept:
 		b.switchboard.answer(b.broken, b.options.Network, req, c)
 	default:
-		answer(b.broken, b.options.Host, req, c)
+		answer(b.broken, b.options, req, c)
 	}
 }
 

@@ -43,11 +43,11 @@ func lockDir(dir string) (*os.File, error) {
 // openDisk opens the disk image in dir, which the caller has locked, and makes it on first use.
 //
 // QEMU inherits a lock on the image. The QEMU of a relay that was killed takes a moment to die, and this waits for it.
-func openDisk(ctx context.Context, dir string) (*os.File, error) {
+func openDisk(ctx context.Context, dir, seed string) (*os.File, error) {
 	path := filepath.Join(dir, diskFile)
 	f, err := os.OpenFile(path, os.O_RDWR, 0)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err := publish(path, func(f *os.File) error { return format(ctx, f) }); err != nil {
+		if err := publish(path, func(f *os.File) error { return format(ctx, f, seed) }); err != nil {
 			return nil, fmt.Errorf("make the emulated host's disk: %w", err)
 		}
 		f, err = os.OpenFile(path, os.O_RDWR, 0)
@@ -62,8 +62,8 @@ func openDisk(ctx context.Context, dir string) (*os.File, error) {
 	return f, nil
 }
 
-// format makes f a sparse ext4 image as large as the file system that holds it.
-func format(ctx context.Context, f *os.File) error {
+// format makes f a sparse ext4 image as large as the file system that holds it, with the content of the folder seed, if any.
+func format(ctx context.Context, f *os.File, seed string) error {
 	mke2fs, err := FindTool("mke2fs")
 	if err != nil {
 		return errors.New("mke2fs is not installed: install the package e2fsprogs")
@@ -79,8 +79,11 @@ func format(ctx context.Context, f *os.File) error {
 	// A new sparse file reads as zeros, so neither the journal nor the inode tables need clearing. With two backup
 	// superblocks and no room kept for growing, the empty file system takes a few megabytes.
 	cmd := exec.CommandContext(ctx, mke2fs, "-q", "-F", "-t", "ext4", "-b", "4096", "-I", "256", "-i", "131072", "-m", "0",
-		"-J", "size=64", "-O", "sparse_super2,^resize_inode", "-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard",
-		inherited(0))
+		"-J", "size=64", "-O", "sparse_super2,^resize_inode", "-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard")
+	if seed != "" {
+		cmd.Args = append(cmd.Args, "-d", seed)
+	}
+	cmd.Args = append(cmd.Args, inherited(0))
 	cmd.ExtraFiles = []*os.File{f}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("mke2fs: %w: %s", err, bytes.TrimSpace(out))

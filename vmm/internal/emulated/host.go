@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"io"
 	"sync"
-
-	"github.com/ramify-vmm/ramify/vmm/internal/outside"
 )
 
 // remoteHost is the real host as the server sees it. Each call has its own connection, and closing that cancels the call.
@@ -34,7 +32,7 @@ func (h remoteHost) OpenFile(ctx context.Context, path string) (io.ReadCloser, e
 	return h.fetch(ctx, request{opOpenFile, path}, nil)
 }
 
-// fetch makes a call that answers with content, sending src first if there is one.
+// fetch makes a call that answers with content or with the drive that holds it, sending src first if there is one.
 func (h remoteHost) fetch(ctx context.Context, req request, src io.Reader) (io.ReadCloser, error) {
 	c, err := h.call(ctx, req)
 	if err != nil {
@@ -44,11 +42,19 @@ func (h remoteHost) fetch(ctx context.Context, req request, src io.Reader) (io.R
 		// The outcome tells of any failure: the relay has src's error, or has refused the content and hung up.
 		_ = writeContent(c.conn, src)
 	}
-	if _, err := readOutcome(c.conn, nil); err != nil {
-		_ = c.Close()
+	drive, err := readOutcome(c.conn, nil)
+	if err == nil && drive == "" {
+		return c, nil
+	}
+	_ = c.Close()
+	if err != nil {
 		return nil, c.explain(err)
 	}
-	return c, nil
+	f, err := openDrive(drive)
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
 }
 
 func (h remoteHost) call(ctx context.Context, req request) (*call, error) {
@@ -96,7 +102,7 @@ func (c *call) explain(err error) error {
 }
 
 // answer serves one of remoteHost's calls on the relay's side. Writes fail only when the caller has gone.
-func answer(ctx context.Context, host outside.Host, req request, c *conn) {
+func answer(ctx context.Context, o *Options, req request, c *conn) {
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -107,6 +113,7 @@ func answer(ctx context.Context, host outside.Host, req request, c *conn) {
 	})
 
 	var (
+		host    = o.Host
 		key     string
 		content io.ReadCloser
 		err     error
@@ -117,7 +124,10 @@ func answer(ctx context.Context, host outside.Host, req request, c *conn) {
 	case req.Op == opPrepare:
 		key, err = host.Prepare(ctx, req.Arg, func(line string) { _ = writeJSON(c, frameProgress, line) })
 	case req.Op == opOpen:
-		content, err = host.Open(ctx, req.Arg)
+		if content, err = host.Open(ctx, req.Arg); isFile(content, o.kernel) {
+			_ = content.Close() // only read
+			key, content = kernelDrive, nil
+		}
 	case req.Op == opOpenFile:
 		content, err = host.OpenFile(ctx, req.Arg)
 	case req.Op == opMakeImage:

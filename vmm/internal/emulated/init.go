@@ -92,6 +92,12 @@ func runHost() error {
 	if err := mountDisk(); err != nil {
 		return err
 	}
+	// Linux caches a drive's content only while someone holds it open.
+	kernel, err := openDrive(kernelDrive)
+	if err != nil {
+		return err
+	}
+	defer kernel.Close()
 	pins, err := pinKVM()
 	if err != nil {
 		return err

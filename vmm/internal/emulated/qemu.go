@@ -71,7 +71,9 @@ func (m *machine) command() *exec.Cmd {
 		// By default QEMU stops the machine when the real disk is full, and nobody could resume it.
 		"-drive", "id=disk,if=none,format=raw,cache=writeback,discard=unmap,werror=report,rerror=report,file.locking=off,file="+
 			inherited(disk),
-		"-device", "virtio-blk-device,drive=disk",
+		"-device", "virtio-blk-device,drive=disk,serial="+dataDrive,
+		"-drive", "id=kernel,if=none,format=raw,readonly=on,file.locking=off,file="+inherited(kernel),
+		"-device", "virtio-blk-device,drive=kernel,serial="+kernelDrive,
 		"-device", "virtio-balloon-device,free-page-reporting=on",
 		"-device", "virtio-serial-device,max_ports=3",
 		"-chardev", "socket,id=channel,fd="+descriptor(channel),

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net"
 	"os"
 	"sync"
@@ -27,6 +28,9 @@ type Options struct {
 	Progress  func(string)            // hears of slow steps before the host is up
 	Ready     func()                  // is called once the host is up
 	Memory    int64                   // in bytes, taken only as it is used; half of the machine's by default
+	Seed      string                  // a folder whose content a new disk starts with
+
+	kernel fs.FileInfo // the file behind kernelDrive
 	Purpose   string                  // a word by which a program with several uses for the host knows this one; see [Purpose]
 }
 
@@ -83,13 +87,16 @@ func assemble(ctx context.Context, o *Options) (_ *machine, err error) {
 	if m.kernel, err = os.Open(kernel); err != nil {
 		return nil, err
 	}
+	if o.kernel, err = m.kernel.Stat(); err != nil {
+		return nil, err
+	}
 	if m.initramfs, err = os.Open(initramfs); err != nil {
 		return nil, err
 	}
 	if m.tscKHz, err = tscFrequency(o.Dir, measureTSC); err != nil {
 		return nil, err
 	}
-	if m.disk, err = openDisk(ctx, o.Dir); err != nil {
+	if m.disk, err = openDisk(ctx, o.Dir, o.Seed); err != nil {
 		return nil, err
 	}
 	return m, nil

@@ -129,7 +129,11 @@ func openPort(events *os.File, number int) (*os.File, error) {
 
 // mountDisk leaves the inode tables alone, because clearing them would fill the sparse image with zeros.
 func mountDisk() error {
-	err := mount("/dev/vda", diskDir, "ext4", unix.MS_NOATIME, "discard,noinit_itable,no_prefetch_block_bitmaps,errors=remount-ro")
+	device, err := findDrive(dataDrive)
+	if err != nil {
+		return err
+	}
+	err = mount(device, diskDir, "ext4", unix.MS_NOATIME, "discard,noinit_itable,no_prefetch_block_bitmaps,errors=remount-ro")
 	if err != nil {
 		return fmt.Errorf("%w: %s is damaged; run e2fsck on it", err, diskFile)
 	}
