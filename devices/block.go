@@ -44,6 +44,8 @@ const (
 type Disk interface {
 	io.ReaderAt
 	io.WriterAt
+	// Zero makes a range zero, and may free its storage.
+	Zero(offset, length int64) error
 	Size() int64
 }
 
@@ -71,7 +73,7 @@ func NewBlock(mem *dirtylog.Memory, line Line, disk Disk) *Block {
 	b.start(mem, line, model{
 		name:     "block",
 		id:       blockDeviceID,
-		features: blockFeatureSizeMax | blockFeatureSegMax,
+		features: blockFeatureSizeMax | blockFeatureSegMax | blockFeatureDiscard | blockFeatureWriteZeroes,
 		queues:   1,
 		serve:    func() error { return b.drain(&b.queue[0], always, b.handle) },
 		config:   b.geometry,
@@ -98,7 +100,7 @@ func (b *Block) sectors() uint64 { return uint64(b.disk.Size()) / sectorSize }
 func (b *Block) geometry() []byte {
 	config := le.AppendUint64(nil, b.sectors())
 	config = le.AppendUint32(config, maxSegmentSize)
-	return le.AppendUint32(config, maxSegments)
+	return withZeroLimits(le.AppendUint32(config, maxSegments))
 }
 
 func (b *Block) handle(c *chain) (written int, err error) {
@@ -119,6 +121,8 @@ func (b *Block) handle(c *chain) (written int, err error) {
 		status, err = b.transfer(c, sector, room, b.readChunk)
 	case blockWrite:
 		status, err = b.transfer(c, sector, c.readable.size-blockHeaderSize, b.writeChunk)
+	case blockDiscard, blockWriteZeroes:
+		status, err = b.zero(c, kind)
 	case blockGetID:
 		var id [blockIDSize]byte
 		copy(id[:], blockID)

@@ -92,7 +92,7 @@ func pauseAround(d *driver, during func()) {
 func TestBlockDescribesItself(t *testing.T) {
 	b, r, _ := pausedBlock(t, 10*sectorSize+100)
 	b.Resume()
-	equal(t, "features, with no flush among them", r.get(regDeviceFeatures), 3<<28|0b110)
+	equal(t, "features, with no flush among them", r.get(regDeviceFeatures), 3<<28|3<<13|0b110)
 	equal(t, "configuration", []uint32{r.get(0x100), r.get(0x104), r.get(0x108), r.get(0x10c), r.get(0x110)}, []uint32{10, 0, 16384, 254, 0})
 	id := r.room(blockIDSize)
 	r.request(blockGetID, 0, id)

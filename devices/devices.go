@@ -1,5 +1,5 @@
 // Package devices models what a guest sees besides CPUs and memory: a 16550A
-// serial port, VMGenID, and block, network, vsock and entropy devices on virtio-mmio.
+// serial port, VMGenID, and block, network, vsock, entropy and balloon devices on virtio-mmio.
 //
 // Nothing here knows of KVM. A device is driven through its registers, raises
 // a [Line], and reaches guest memory only through [dirtylog.Memory], which
@@ -50,6 +50,7 @@ type Device[S any] interface {
 
 var (
 	_ Device[SerialState]  = (*Serial)(nil)
+	_ Device[BalloonState] = (*Balloon)(nil)
 	_ Device[BlockState]   = (*Block)(nil)
 	_ Device[EntropyState] = (*Entropy)(nil)
 	_ Device[NetState]     = (*Net)(nil)

@@ -56,7 +56,7 @@ func (t *transport) Read(offset uint64, p []byte) {
 	}
 }
 
-// Write writes a register. Anything else is ignored.
+// Write writes a register or a word of the configuration space. Anything else is ignored.
 func (t *transport) Write(offset uint64, p []byte) {
 	if len(p) != mmioWidth {
 		return
@@ -67,7 +67,11 @@ func (t *transport) Write(offset uint64, p []byte) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.writeRegister(offset, le.Uint32(p))
+	if offset < regConfig {
+		t.writeRegister(offset, le.Uint32(p))
+	} else if t.configure != nil {
+		t.configure(offset-regConfig, le.Uint32(p))
+	}
 	t.pin.set(t.regs.InterruptStatus != 0)
 }
 

@@ -50,6 +50,8 @@ type model struct {
 	serve func() error
 	// config, if set, returns the configuration space.
 	config func() []byte
+	// configure, if set, takes a word that the driver writes there.
+	configure func(offset uint64, value uint32)
 	// halt, if set, drops whatever the device holds for a driver that is gone.
 	halt func(cause error)
 }

@@ -27,6 +27,7 @@ func TestRegistersIdentifyEachDevice(t *testing.T) {
 	for id, plug := range map[uint32]func(*driver){
 		2:  func(d *driver) { plugBlock(d, &fakeDisk{}) },
 		4:  func(d *driver) { plugEntropy(d) },
+		5:  func(d *driver) { plugBalloon(d) },
 		19: func(d *driver) { plugVsock(d) },
 	} {
 		d := newDriver(t)
@@ -35,7 +36,7 @@ func TestRegistersIdentifyEachDevice(t *testing.T) {
 		var features []uint32
 		for half := range uint32(3) {
 			d.set(0x14, half)
-			features = append(features, d.get(0x10)&^(blockFeatureSizeMax|blockFeatureSegMax))
+			features = append(features, d.get(0x10)&^(1<<24-1)) // without the device's own
 		}
 		equal(t, "features", features, []uint32{3 << 28, 1, 0})
 		d.set(0x30, 3)

@@ -30,9 +30,10 @@ type Memory struct {
 
 // Lock order: writers, then life.
 type mapping struct {
-	size   int64
-	shadow *Shadow
-	sieve  *sieve // set by Attach, for a MappingTracker
+	size    int64
+	shadow  *Shadow
+	backing *backing
+	sieve   *sieve // set by Attach, for a MappingTracker
 
 	writers sync.RWMutex // held shared by each write, and exclusively by Alone
 
@@ -54,7 +55,8 @@ func NewMemory(size int64) (*Memory, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reserving %d MiB of guest memory: %w", size>>20, err)
 	}
-	return &Memory{writer: Host, mapping: &mapping{size: size, ram: ram, shadow: NewShadow(int(size / PageSize))}}, nil
+	shadow := NewShadow(int(size / PageSize))
+	return &Memory{writer: Host, mapping: &mapping{size: size, ram: ram, shadow: shadow, backing: newBacking(shadow)}}, nil
 }
 
 // As returns another handle on the same RAM, whose writes a [Watch] credits to
@@ -137,13 +139,18 @@ func (m *Memory) FillPages(r Run, fill func([]byte) error) error {
 // MapPages replaces r with a private mapping of f from offset on. The pages
 // stay shared with the file's other users until they are written.
 func (m *Memory) MapPages(r Run, f *os.File, offset int64) error {
+	m.backing.mapFile(r)
 	return m.FillPages(r, func(ram []byte) error { return mapOver(ram, int(f.Fd()), offset, 0) })
 }
 
 // DiscardPages makes r zero and gives its memory back to the host. It maps new
 // memory over the pages, because MADV_DONTNEED would uncover a mapped file.
 func (m *Memory) DiscardPages(r Run) error {
-	return m.FillPages(r, func(ram []byte) error { return mapOver(ram, -1, 0, unix.MAP_ANONYMOUS) })
+	err := m.FillPages(r, func(ram []byte) error { return mapOver(ram, -1, 0, unix.MAP_ANONYMOUS) })
+	if err == nil {
+		m.backing.zeroed(r)
+	}
+	return err
 }
 
 // Alone runs do while every other write waits. Each earlier write has been

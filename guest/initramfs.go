@@ -41,7 +41,7 @@ const (
 	initramfsGrace = 5 * time.Minute
 )
 
-var agentModules = []string{"virtio_mmio", "virtio_blk", "virtio_net", "virtio-rng", "vmw_vsock_virtio_transport"}
+var agentModules = []string{"virtio_mmio", "virtio_blk", "virtio_net", "virtio-rng", "virtio_balloon", "vmw_vsock_virtio_transport"}
 
 // AgentInitramfs returns the path of the initramfs that a VM boots with: the
 // installed ramify-agent, and the drivers for ramify's devices.

@@ -43,6 +43,7 @@ func (b *Builder) Close() error { return errors.Join(b.memory.close(), b.disk.cl
 // Machine is what a snapshot records beside pages.
 type Machine struct {
 	CPUs     int
+	CPU      string
 	Workload string
 	State    []byte
 	// DirtyMemory and DirtyDisk hold the pages written since the base. Each
@@ -64,7 +65,7 @@ func (b *Builder) finish(ctx context.Context, m Machine, standalone bool) (*Snap
 	s := &Snapshot{state: m.State, info: Info{
 		ID: newID(), Parent: base.info.ID, Created: time.Now().UTC(),
 		MemoryBytes: base.info.MemoryBytes, DiskBytes: base.info.DiskBytes,
-		CPUs: m.CPUs, Workload: m.Workload, StateBytes: len(m.State),
+		CPUs: m.CPUs, CPU: m.CPU, Workload: m.Workload, StateBytes: len(m.State),
 		DirtyPages: m.DirtyMemory.Count(), DirtyBlocks: m.DirtyDisk.Count(),
 	}}
 	var err error
@@ -76,6 +77,13 @@ func (b *Builder) finish(ctx context.Context, m Machine, standalone bool) (*Snap
 	}
 	s.memory.origins = assign(base.memory.origins, m.DirtyMemory, originOf(s.info.ID))
 	s.disk.origins = assign(base.disk.origins, m.DirtyDisk, originOf(s.info.ID))
+	s.tally()
+	return s, nil
+}
+
+// tally counts the layers and their size.
+func (s *Snapshot) tally() {
+	s.info.Layers, s.info.StoredBytes = 0, 0
 	for _, l := range s.layers {
 		if !l.image {
 			bytes, _ := l.size()
@@ -83,7 +91,6 @@ func (b *Builder) finish(ctx context.Context, m Machine, standalone bool) (*Snap
 			s.info.StoredBytes += bytes
 		}
 	}
-	return s, nil
 }
 
 // A draft is a layer being written. Each page lies at its own position in a

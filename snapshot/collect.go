@@ -65,6 +65,7 @@ func (st *Store) setAside() (garbage []string, err error) {
 				return garbage, err
 			}
 			delete(st.stamps, id)
+			delete(st.parts, id)
 			garbage = append(garbage, aside)
 		}
 	}

@@ -196,12 +196,7 @@ func writeSum(f *os.File, sumAt int64, sum uint64) error {
 
 // pack copies f into dst with its runs side by side, and adds the checksum.
 func (f *layerFile) pack(ctx context.Context, dst *os.File) error {
-	packed := layerFile{start: pageSize}
-	place := uint64(1)
-	for _, s := range f.index {
-		packed.index = append(packed.index, span[uint64]{s.Run, place})
-		place += uint64(s.Count)
-	}
+	packed := layerFile{start: pageSize, index: sideBySide(f.index)}
 	out := batchWriter{file: dst}
 	sum, _, err := f.sum(ctx, func(first int, data []byte) error {
 		offset, err := packed.locate(dirtylog.Run{First: first, Count: len(data) / pageSize})
@@ -221,6 +216,16 @@ func (f *layerFile) pack(ctx context.Context, dst *os.File) error {
 		return err
 	}
 	return writeSum(dst, sumAt, sum)
+}
+
+// sideBySide returns an index of the same runs, with no room between their places.
+func sideBySide(index []span[uint64]) (packed []span[uint64]) {
+	place := uint64(1)
+	for _, s := range index {
+		packed = append(packed, span[uint64]{s.Run, place})
+		place += uint64(s.Count)
+	}
+	return packed
 }
 
 // A batchWriter joins small neighbouring writes into large ones.

@@ -25,6 +25,8 @@ type Info struct {
 	MemoryBytes int64 `json:"memory_bytes"`
 	DiskBytes   int64 `json:"disk_bytes"`
 	CPUs        int   `json:"cpus"`
+	// CPU names the vCPUs' baseline, if they have one.
+	CPU string `json:"cpu,omitempty"`
 	// Workload names the guest if it is not Linux.
 	Workload string `json:"workload,omitempty"`
 

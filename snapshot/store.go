@@ -44,13 +44,14 @@ type Store struct {
 	open   map[string]*layer            // guarded by mu; pruned as holds end
 	pinned map[string]int               // guarded by mu: files in use that no name may reach yet
 	stamps map[string]stamp             // guarded by mu: layers whose checksum has been seen to match
+	parts  map[string]Part              // guarded by mu: layers that have been hashed for another store
 }
 
 // Open opens the store in dir, or makes one, and clears away what a crash left.
 func Open(dir string) (*Store, error) {
 	st := &Store{
 		dir: dir, names: map[string]map[string]*entry{}, open: map[string]*layer{},
-		pinned: map[string]int{}, stamps: map[string]stamp{}, unsynced: true,
+		pinned: map[string]int{}, stamps: map[string]stamp{}, parts: map[string]Part{}, unsynced: true,
 	}
 	if err := st.prepare(); err != nil {
 		if st.lock != nil {

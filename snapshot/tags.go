@@ -186,7 +186,7 @@ func (st *Store) compact(ctx context.Context, s *Snapshot) (*Snapshot, error) {
 	b := NewBuilder(s, memoryFile, diskFile)
 	defer b.Close()
 	return b.finish(ctx, Machine{
-		CPUs: s.info.CPUs, Workload: s.info.Workload, State: s.state,
+		CPUs: s.info.CPUs, CPU: s.info.CPU, Workload: s.info.Workload, State: s.state,
 		DirtyMemory: dirtylog.NewSet(s.memory.pages), DirtyDisk: dirtylog.NewSet(s.disk.pages),
 	}, true)
 }

@@ -32,6 +32,7 @@ const (
 	entropySlot
 	blockSlot
 	netSlot
+	balloonSlot
 	virtioSlots
 )
 
@@ -55,6 +56,7 @@ type board struct {
 	entropy *devices.Entropy
 	block   *devices.Block
 	net     *devices.Net
+	balloon *devices.Balloon
 	virtio  [virtioSlots]device
 	custom  []Device
 
@@ -75,7 +77,8 @@ func newBoard(mem *dirtylog.Memory, disk devices.Disk, link Link, line func(gsi 
 	b.entropy = devices.NewEntropy(mem.As("entropy"), line(virtioGSI+entropySlot))
 	b.block = devices.NewBlock(mem.As("block"), line(virtioGSI+blockSlot), disk)
 	b.net = devices.NewNet(mem.As("net"), line(virtioGSI+netSlot), link)
-	b.virtio = [...]device{vsockSlot: b.vsock, entropySlot: b.entropy, blockSlot: b.block, netSlot: b.net}
+	b.balloon = devices.NewBalloon(mem.As("balloon"), line(virtioGSI+balloonSlot))
+	b.virtio = [...]device{vsockSlot: b.vsock, entropySlot: b.entropy, blockSlot: b.block, netSlot: b.net, balloonSlot: b.balloon}
 	for i, newDevice := range custom {
 		b.custom = append(b.custom, newDevice(mem.As(fmt.Sprint("custom", i))))
 	}
@@ -159,6 +162,7 @@ type boardState struct {
 	Entropy   devices.EntropyState `json:"entropy"`
 	Block     devices.BlockState   `json:"block"`
 	Net       devices.NetState     `json:"net,omitzero"`
+	Balloon   devices.BalloonState `json:"balloon"`
 	Custom    [][]byte             `json:"custom,omitempty"`
 	Announced bool                 `json:"announced"`
 }
@@ -166,7 +170,7 @@ type boardState struct {
 func (b *board) save() boardState {
 	s := boardState{
 		Serial: b.serial.Save(), Vsock: b.vsock.Save(), Entropy: b.entropy.Save(), Block: b.block.Save(), Net: b.net.Save(),
-		Announced: b.announced.get(),
+		Balloon: b.balloon.Save(), Announced: b.announced.get(),
 	}
 	for _, d := range b.custom {
 		s.Custom = append(s.Custom, d.Save())
@@ -184,7 +188,10 @@ func (b *board) check(s *boardState) error {
 // restore must follow the interrupt controllers, since it drives the lines.
 func (b *board) restore(s *boardState) error {
 	b.announced.set(s.Announced)
-	err := errors.Join(b.serial.Restore(s.Serial), b.vsock.Restore(s.Vsock), b.entropy.Restore(s.Entropy), b.block.Restore(s.Block), b.net.Restore(s.Net))
+	err := errors.Join(
+		b.serial.Restore(s.Serial), b.vsock.Restore(s.Vsock), b.entropy.Restore(s.Entropy),
+		b.block.Restore(s.Block), b.net.Restore(s.Net), b.balloon.Restore(s.Balloon),
+	)
 	for i, state := range s.Custom {
 		err = errors.Join(err, b.custom[i].Restore(state))
 	}

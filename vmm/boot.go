@@ -28,6 +28,11 @@ type Guest struct {
 	// DiskSize is the disk's size in bytes. The default is the image's.
 	DiskSize int64
 
+	// CPU is the processor that the guest sees: "host", which is the default, or
+	// one of the baselines "x86-64-v2", "x86-64-v3" and "x86-64-v4". A snapshot
+	// with a baseline can be restored on other models of the same vendor.
+	CPU string
+
 	// Workload names a guest that is not Linux. Such a guest has no agent, and
 	// is resumed even on a host that cannot keep its clocks exact.
 	Workload string
@@ -96,7 +101,7 @@ func (m *Machine) load(ctx context.Context, guest Guest) (err error) {
 	err = errors.Join(
 		m.mem.Write(acpiAddr, tables(m.config.CPUs, m.disk.Size() > 0, m.config.Network != nil)),
 		m.board.genID.Renew(),
-		m.cpus.Reset(entry.Apply),
+		m.cpus.Reset(guest.CPU, entry.Apply),
 	)
 	if err != nil || guest.Workload != "" {
 		return err

@@ -102,7 +102,10 @@ func (c *capture) run(ctx context.Context) (err error) {
 	m := c.m
 	wasPaused := m.frozen != nil
 	if c.options.Mode == Live && !wasPaused && !m.config.Tracker.NeedsPause {
+		// One report marks up to 128 MiB, which the pause might be left to copy.
+		m.board.balloon.Pause()
 		if err := c.precopy(ctx); err != nil {
+			m.board.balloon.Resume()
 			return err
 		}
 	}
@@ -187,8 +190,9 @@ func (c *capture) finish(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	cpus, baseline := c.state.cpus.Shape()
 	c.result, err = c.builder.Finish(ctx, snapshot.Machine{
-		CPUs: c.m.config.CPUs, Workload: c.m.workload, State: state,
+		CPUs: cpus, CPU: baseline, Workload: c.m.workload, State: state,
 		DirtyMemory: c.memory.all, DirtyDisk: c.disk.all,
 	})
 	return err

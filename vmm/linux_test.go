@@ -203,6 +203,8 @@ func TestLinuxUnderLoad(t *testing.T) {
 		r.wantHealthy()
 	})
 
+	t.Run("what the guest frees leaves its snapshots", func(t *testing.T) { givesBack(t, quiet) })
+
 	t.Run("a timer fires in each generation with no call from the host", func(t *testing.T) {
 		r := resume(t, quiet)
 		r.sh(`{ i=0; while sleep 0.5; do echo "timer $((i += 1))." >/dev/console; done & } >/dev/null 2>&1`)

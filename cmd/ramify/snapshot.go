@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,10 +20,11 @@ func (a *app) snapshot() *cobra.Command {
 	return family(&cobra.Command{
 		Use:     "snapshot",
 		Aliases: []string{"snapshots"},
-		Short:   "Make, inspect and remove snapshots",
+		Short:   "Make, inspect, share and remove snapshots",
 		Example: `  ramify snapshot create a t1
   ramify snapshot ls`,
-	}, a.snapshotCreate(), a.snapshotLs(), a.snapshotInfo(), a.snapshotRm(), a.snapshotVerify(), a.snapshotDiff(), a.snapshotCompact())
+	}, a.snapshotCreate(), a.snapshotLs(), a.snapshotInfo(), a.snapshotRm(), a.snapshotVerify(), a.snapshotDiff(), a.snapshotCompact(),
+		a.snapshotExport(), a.snapshotImport(), a.snapshotPush(), a.snapshotPull())
 }
 
 func (a *app) snapshotCreate() *cobra.Command {
@@ -118,6 +120,7 @@ func (a *app) snapshotInfo() *cobra.Command {
 				row(w, "memory", size.Format(s.MemoryBytes))
 				row(w, "disk", size.Format(s.DiskBytes))
 				row(w, "cpus", s.CPUs)
+				row(w, "cpu", cmp.Or(s.CPU, "host"))
 				row(w, "dirty pages", s.DirtyPages)
 				row(w, "dirty blocks", s.DirtyBlocks)
 				row(w, "layers", s.Layers)

@@ -49,9 +49,10 @@ func mountRoot(warn func(error)) error {
 	if err := os.MkdirAll(newRoot, 0o755); err != nil {
 		return err
 	}
-	const quiet = "no_prefetch_block_bitmaps"
-	err := unix.Mount(rootDevice, newRoot, "ext4", rootFlags, quiet)
-	if err != nil && unix.Mount(rootDevice, newRoot, "ext4", rootFlags|unix.MS_RDONLY, quiet) != nil {
+	// The first keeps the disk quiet. The second gives the host a deleted file's blocks.
+	const options = "no_prefetch_block_bitmaps,discard"
+	err := unix.Mount(rootDevice, newRoot, "ext4", rootFlags, options)
+	if err != nil && unix.Mount(rootDevice, newRoot, "ext4", rootFlags|unix.MS_RDONLY, options) != nil {
 		return fmt.Errorf("mount %s, which must be a virtio disk that holds ext4: %w", rootDevice, err)
 	}
 	// An image that is marked read-only mounts so without an error.

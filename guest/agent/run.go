@@ -73,7 +73,8 @@ func (a *agent) awaitCalls(limit time.Duration) {
 }
 
 func boot(children *reaper, warn func(error)) (*agent, *vsock.Listener, error) {
-	if err := loadModules(moduleList, insertModule); err != nil {
+	balloon := newBalloon()
+	if err := loadModules(moduleList, balloon.holdBack(insertModule)); err != nil {
 		return nil, nil, err
 	}
 	if err := switchRoot(warn); err != nil {
@@ -102,7 +103,7 @@ func boot(children *reaper, warn func(error)) (*agent, *vsock.Listener, error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("listen for the host (the kernel needs virtio vsock): %w", err)
 	}
-	return newAgent(machine, names, children, groups.newTree), listener, nil
+	return newAgent(machine, names, children, balloon.start(groups.newTree, warn)), listener, nil
 }
 
 func announce() {

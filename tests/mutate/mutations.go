@@ -30,6 +30,12 @@ var marks = []mutation{
 	mutate("mark: 64-bit stores", dirtylogTests, "dirtylog/memory_unsafe.go", replace("aligned(m.Fill, gpa, 8", "aligned(m.Peek, gpa, 8")),
 	mutate("mark: discards", dirtylogTests, "dirtylog/memory.go",
 		replace("m.FillPages(r, func(ram []byte) error { return mapOver(ram, -1", "m.PeekPages(r, func(ram []byte) error { return mapOver(ram, -1")),
+	mutate("mark: released pages", dirtylogTests, "dirtylog/release.go", replace("m.FillPages(filled,", "m.PeekPages(filled,")),
+	mutate("mark: released pages that were written of late", dirtylogTests, "dirtylog/release.go",
+		replace("\tb.written.TakeInto(b.filled)\n\tfor part", "\tfor part")),
+	mutate("mark: no released page that was zero", dirtylogTests, "dirtylog/release.go", remove("b.filled.Remove(r)")),
+	mutate("mark: released pages of a file as zeros", dirtylogTests, "dirtylog/memory.go", remove("m.backing.mapFile(r)")),
+	mutate("mark: discarded blocks", diskTests, "vmm/internal/cow/zero.go", remove("d.shadow.Mark(r)")),
 	mutate("mark: mappings", dirtylogTests, "dirtylog/memory.go",
 		replace("m.FillPages(r, func(ram []byte) error { return mapOver(ram, int", "m.PeekPages(r, func(ram []byte) error { return mapOver(ram, int")),
 	mutate("mark: every page after a failed log read", dirtylogTests, "dirtylog/shadow.go", remove("s.fresh.Add(Run{Count: s.pages})")),
@@ -77,7 +83,7 @@ var capturing = []mutation{
 	mutate("save: the deadline before the local APIC", orderTests, "vmm/capture.go",
 		replace("\tif m.frozen != nil {\n\t\tc.state.cpus.Time", "\t_ = m.cpus.Save(c.state.cpus)\n\tif m.frozen != nil {\n\t\tc.state.cpus.Time"),
 		replace("err := m.cpus.Save(c.state.cpus); err", "err := error(nil); err")),
-	mutate("save: the vector registers", machineTests("Outlives"), group, remove("vcpu.XSave(&c.XSave),"), remove("vcpu.SetXSave(&c.XSave),")),
+	mutate("save: the vector registers", machineTests("Outlives"), group, remove("vcpu.XSave(&c.XSave),"), remove("vcpu.SetXSave(maskXSave(c.XSave, c.cpuid)),")),
 }
 
 var restoring = []mutation{

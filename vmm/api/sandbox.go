@@ -32,6 +32,8 @@ type Sandbox struct {
 	CPUs        int    `json:"cpus"`
 	// Tracker is how the pages that its guest writes are found.
 	Tracker string `json:"tracker,omitempty"`
+	// CPU is the vCPUs' baseline, if they have one.
+	CPU string `json:"cpu,omitempty"`
 
 	// Origin is how the VM was made: one of the Origin constants.
 	Origin       string `json:"origin"`
@@ -100,6 +102,8 @@ type CreateRequest struct {
 	// Tracker is bitmap, manual, ring, uffd or compare. The default is that of the
 	// VM that the snapshot was taken from, and otherwise bitmap.
 	Tracker string `json:"tracker,omitempty"`
+	// CPU is host, which is the default, or a baseline such as x86-64-v3.
+	CPU string `json:"cpu,omitempty"`
 	// Cold boots the kernel even if a template could be resumed.
 	Cold bool `json:"cold,omitempty"`
 

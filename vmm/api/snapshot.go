@@ -38,6 +38,7 @@ type Snapshot struct {
 	MemoryBytes int64  `json:"memory_bytes"`
 	DiskBytes   int64  `json:"disk_bytes"`
 	CPUs        int    `json:"cpus"`
+	CPU         string `json:"cpu,omitempty"`
 
 	// DirtyPages and DirtyBlocks count the distinct pages of memory and blocks
 	// of disk that were written since the previous snapshot.

@@ -33,7 +33,7 @@ func (s *server) boot(ctx context.Context, c *call) (err error) {
 	}
 	guest := vmm.Guest{
 		Kernel: files[control.KernelFile], Initramfs: files[control.InitramfsFile], Image: files[control.ImageFile],
-		DiskSize: c.DiskSize, Workload: c.Workload,
+		DiskSize: c.DiskSize, Workload: c.Workload, CPU: c.CPU,
 	}
 	if c.Workload != "" {
 		if guest.Kernel, err = buildWorkload(c.Workload, s.shape.Memory); err != nil {

@@ -98,6 +98,7 @@ type Request struct {
 	Files    []string `json:",omitempty"`
 	DiskSize int64    `json:",omitempty"`
 	Workload string   `json:",omitempty"`
+	CPU      string   `json:",omitempty"`
 
 	// Prefetch is mapped right after a Restore.
 	Prefetch *vmm.WorkingSet `json:",omitempty"`

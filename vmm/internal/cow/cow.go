@@ -21,11 +21,13 @@ type Disk struct {
 	open func() (*os.File, error)
 	size atomic.Int64
 
-	mu      sync.RWMutex
-	base    *snapshot.Snapshot // guarded by mu
-	scratch *os.File           // guarded by mu; nil until the first write
-	own     *dirtylog.Set      // guarded by mu: the blocks in scratch
-	shadow  *dirtylog.Shadow   // guarded by mu
+	mu        sync.RWMutex
+	base      *snapshot.Snapshot // guarded by mu
+	stored    io.ReaderAt        // guarded by mu: base's disk
+	scratch   *os.File           // guarded by mu; nil until the first write
+	own       *dirtylog.Set      // guarded by mu: the blocks in scratch
+	discarded *dirtylog.Set      // guarded by mu: blocks that are zero, unless they are in own
+	shadow    *dirtylog.Shadow   // guarded by mu
 }
 
 // New returns a disk that calls open for its scratch file when it needs one.
@@ -44,6 +46,7 @@ func (d *Disk) Reset(base *snapshot.Snapshot) (*dirtylog.View, error) {
 	size := base.Info().DiskBytes
 	d.size.Store(size)
 	d.own, d.shadow = dirtylog.NewSet(int(size/blockSize)), dirtylog.NewShadow(int(size/blockSize))
+	d.discarded = dirtylog.NewSet(int(size / blockSize))
 	d.setBase(base.Clone())
 	return d.shadow.NewView(), nil
 }
@@ -60,7 +63,9 @@ func (d *Disk) setBase(base *snapshot.Snapshot) {
 	if d.base != nil {
 		_ = d.base.Close() // it cannot fail
 	}
-	d.base = base
+	if d.base = base; base != nil {
+		d.stored = base.Disk()
+	}
 }
 
 // Close releases the base and the scratch file.
@@ -79,16 +84,19 @@ func (d *Disk) Close() error {
 // Size returns the disk's size in bytes.
 func (d *Disk) Size() int64 { return d.size.Load() }
 
-// AddWritten adds to set every block that has been written since Reset.
+// AddWritten adds to set every block that has been written or discarded since Reset.
 func (d *Disk) AddWritten(set *dirtylog.Set) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	set.Union(d.own)
+	set.Union(d.discarded)
 }
+
+var errOutside = errors.New("the access is outside the disk")
 
 func (d *Disk) check(p []byte, offset int64) error {
 	if d.base == nil || offset < 0 || offset > d.Size()-int64(len(p)) {
-		return errors.New("the access is outside the disk")
+		return errOutside
 	}
 	return nil
 }
@@ -102,13 +110,9 @@ func (d *Disk) ReadAt(p []byte, offset int64) (n int, err error) {
 	}
 	for end := offset + int64(len(p)); n < len(p); {
 		at := offset + int64(n)
-		own, next := d.own.Has(int(at/blockSize)), at/blockSize+1
-		for next*blockSize < end && d.own.Has(int(next)) == own {
+		source, next := d.source(at/blockSize), at/blockSize+1
+		for next*blockSize < end && d.source(next) == source {
 			next++
-		}
-		var source io.ReaderAt = d.base.Disk()
-		if own {
-			source = d.scratch
 		}
 		read, err := source.ReadAt(p[n:min(next*blockSize, end)-offset], at)
 		if n += read; err != nil {
@@ -116,6 +120,17 @@ func (d *Disk) ReadAt(p []byte, offset int64) (n int, err error) {
 		}
 	}
 	return n, nil
+}
+
+// source returns what holds a block. It needs mu.
+func (d *Disk) source(block int64) io.ReaderAt {
+	switch {
+	case d.own.Has(int(block)):
+		return d.scratch
+	case d.discarded.Has(int(block)):
+		return zeros{}
+	}
+	return d.stored
 }
 
 // WriteAt implements [io.WriterAt].
@@ -154,7 +169,7 @@ func (d *Disk) copyUp(edge int64) error {
 		return nil
 	}
 	data := make([]byte, blockSize)
-	if _, err := d.base.Disk().ReadAt(data, block*blockSize); err != nil {
+	if _, err := d.source(block).ReadAt(data, block*blockSize); err != nil {
 		return err
 	}
 	if _, err := d.scratch.WriteAt(data, block*blockSize); err != nil {

@@ -53,6 +53,18 @@ func TestDiskAgreesWithASliceAndMarksItsWrites(t *testing.T) {
 					}
 				}
 			},
+			"zero": func(t *rapid.T) {
+				offset, end := draw(t)
+				before := bytes.Clone(model)
+				clear(model[offset:end])
+				must(disk.Zero(int64(offset), int64(end-offset)))
+				marked := view.Take()
+				for block := range blocks {
+					if at := block * blockSize; !marked.Has(block) && !bytes.Equal(before[at:at+blockSize], model[at:at+blockSize]) {
+						t.Fatalf("block %d changed and is not marked", block)
+					}
+				}
+			},
 			"reset": func(*rapid.T) {
 				view, err = disk.Reset(base)
 				must(err)

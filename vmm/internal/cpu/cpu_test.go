@@ -38,7 +38,7 @@ func save(t *testing.T, g *Group) *State {
 func booted(t *testing.T, count int) *Group {
 	t.Helper()
 	g := newGroup(t, count)
-	must(t, g.Reset(func(r *kvm.Regs, _ *kvm.Sregs) { r.RAX, r.RFLAGS = 42, 2 }))
+	must(t, g.Reset("", func(r *kvm.Regs, _ *kvm.Sregs) { r.RAX, r.RFLAGS = 42, 2 }))
 	return g
 }
 
@@ -85,9 +85,9 @@ func TestUnfitHostIsNamed(t *testing.T) {
 		s.vcpus[0].cpuid = cpuid
 	}
 	for reason, spoil := range map[string]func(*State){
-		"lacks (CPUID 0x1.0 ecx bit 5)": func(s *State) { change(s, 1, func(e *kvm.CPUIDEntry) { e.ECX |= 1 << 5 }) },
-		"was taken on a":                func(s *State) { change(s, 0, func(e *kvm.CPUIDEntry) { e.EBX++ }) },
-		"cannot be scaled":              func(s *State) { s.Time.KHz = 0 },
+		"lacks (vmx)":      func(s *State) { change(s, 1, func(e *kvm.CPUIDEntry) { e.ECX |= 1 << 5 }) },
+		"was taken on a":   func(s *State) { change(s, 0, func(e *kvm.CPUIDEntry) { e.EBX++ }) },
+		"cannot be scaled": func(s *State) { s.Time.KHz = 0 },
 	} {
 		s := save(t, g)
 		spoil(s)
@@ -98,8 +98,9 @@ func TestUnfitHostIsNamed(t *testing.T) {
 }
 
 func TestFrequenciesAreAlikeWithinKVMsTolerance(t *testing.T) {
-	if !alike(2_000_500, 2_000_000) || alike(2_000_501, 2_000_000) || alike(1_999_499, 2_000_000) {
-		t.Error("the bound is not 250 ppm")
+	const khz = 2_000_000
+	if bound := uint32(2 * tolerancePPM()); bound == 0 || !alike(khz+bound, khz) || alike(khz+bound+1, khz) || alike(khz-bound-1, khz) {
+		t.Errorf("the bound is not %d ppm", tolerancePPM())
 	}
 }
 

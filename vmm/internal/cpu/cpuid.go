@@ -88,15 +88,6 @@ func withTopology(entries []kvm.CPUIDEntry, id, count uint32) []kvm.CPUIDEntry {
 	return out
 }
 
-// featureWords are the registers whose bits each promise something to a guest.
-var featureWords = []struct {
-	function, index uint32
-	registers       string
-}{
-	{1, 0, "cd"}, {7, 0, "bcd"}, {7, 1, "ad"}, {0xd, 0, "ad"}, {0xd, 1, "acd"},
-	{0x4000_0001, 0, "a"}, {0x8000_0001, 0, "cd"}, {0x8000_0007, 0, "d"}, {0x8000_0008, 0, "b"},
-}
-
 func leaf(entries []kvm.CPUIDEntry, function, index uint32) kvm.CPUIDEntry {
 	i := slices.IndexFunc(entries, func(e kvm.CPUIDEntry) bool { return e.Function == function && e.Index == index })
 	if i < 0 {
@@ -116,18 +107,8 @@ func checkFit(guest, host []kvm.CPUIDEntry) error {
 	if vendor(guest) != vendor(host) {
 		return fmt.Errorf("it was taken on a %q processor and this one is %q", vendor(guest), vendor(host))
 	}
-	var missing []string
-	for _, word := range featureWords {
-		g, h := leaf(guest, word.function, word.index), leaf(host, word.function, word.index)
-		lacks := [...]uint32{g.EAX &^ h.EAX, g.EBX &^ h.EBX, g.ECX &^ h.ECX, g.EDX &^ h.EDX}
-		for _, register := range word.registers {
-			for rest := lacks[register-'a']; rest != 0; rest &= rest - 1 {
-				missing = append(missing, fmt.Sprintf("%#x.%d e%cx bit %d", word.function, word.index, register, bits.TrailingZeros32(rest)))
-			}
-		}
-	}
-	if len(missing) > 0 {
-		return fmt.Errorf("its guest uses features that this processor lacks (CPUID %s)", strings.Join(missing, ", "))
+	if missing := lacking(guest, host); len(missing) > 0 {
+		return fmt.Errorf("its guest uses features that this processor lacks (%s)", strings.Join(missing, ", "))
 	}
 	// The saved vector registers lie where the first host's processor put them.
 	for components := leaf(guest, 0xd, 0).EAX &^ 3; components != 0; components &= components - 1 {

@@ -63,12 +63,22 @@ func (g *Group) Close() (err error) {
 	return err
 }
 
-// Reset prepares new vCPUs for a boot. enter sets the first one's registers;
-// the others wait for the guest to start them.
-func (g *Group) Reset(enter func(*kvm.Regs, *kvm.Sregs)) (err error) {
+// Reset prepares new vCPUs for a boot, as the host's processor or as the baseline
+// called name. enter sets the first one's registers; the others wait for the guest
+// to start them.
+func (g *Group) Reset(name string, enter func(*kvm.Regs, *kvm.Sregs)) (err error) {
+	if name, err = ParseBaseline(name); err != nil {
+		return err
+	}
+	model := g.offered
+	if name != "" {
+		if model, err = baseline(name, g.offered); err != nil {
+			return err
+		}
+	}
 	const mtrrDefault, enabledWriteBack = 0x2ff, 1<<11 | 6 // as firmware would leave it
 	for id, vcpu := range g.VCPUs {
-		cpuid := withTopology(g.offered, uint32(id), uint32(len(g.VCPUs)))
+		cpuid := withTopology(model, uint32(id), uint32(len(g.VCPUs)))
 		g.cpuid = append(g.cpuid, cpuid)
 		if err := errors.Join(vcpu.SetCPUID(cpuid), g.setMSR(vcpu, mtrrDefault, enabledWriteBack), enableVectors(vcpu, cpuid)); err != nil {
 			return err
@@ -77,6 +87,9 @@ func (g *Group) Reset(enter func(*kvm.Regs, *kvm.Sregs)) (err error) {
 	first := g.VCPUs[0]
 	if g.msrs, err = stateMSRs(g.system, first); err != nil {
 		return err
+	}
+	if name != "" {
+		g.msrs = slices.DeleteFunc(g.msrs, func(m kvm.MSR) bool { return !within(baselineMSRs, m.Index) && !within(unlisted, m.Index) })
 	}
 	var r registers
 	if err := first.Sregs(&r.Sregs); err != nil {
@@ -137,7 +150,7 @@ func (g *Group) Check(s *State, exactTime bool) error {
 	}
 	for i, c := range s.vcpus {
 		if err := checkFit(c.cpuid, g.offered); err != nil {
-			return fmt.Errorf("%w; resume it on a processor like the first", err)
+			return fmt.Errorf("%w; resume it on a processor like the first, or boot with a CPU baseline that both have", err)
 		}
 		if g.cpuid != nil && !slices.Equal(c.cpuid, g.cpuid[i]) {
 			return errors.New("its guest saw another processor than this machine's did; resume it as a new machine")
@@ -186,7 +199,7 @@ func loadVCPU(vcpu *kvm.VCPU, c *vcpuState) error {
 		vcpu.SetRegs(&c.Regs),   // drops a pending exception, so before the events
 		vcpu.SetSregs(&c.Sregs), // holds the APIC's base and mode, so before the APIC
 		vcpu.SetXCRs(&c.XCRs),
-		vcpu.SetXSave(&c.XSave),
+		vcpu.SetXSave(maskXSave(c.XSave, c.cpuid)),
 		vcpu.SetDebugRegs(&c.Debug),
 		vcpu.SetLAPIC(&c.LAPIC),
 		vcpu.SetMSRs(c.msrs),

@@ -14,6 +14,10 @@ const (
 
 type msrRange struct{ first, last uint32 }
 
+func within(ranges []msrRange, index uint32) bool {
+	return slices.ContainsFunc(ranges, func(r msrRange) bool { return r.first <= index && index <= r.last })
+}
+
 // unlisted are state that KVM's own list leaves out: the MTRRs.
 var unlisted = []msrRange{{0x200, 0x20f}, {0x250, 0x250}, {0x258, 0x259}, {0x268, 0x26f}, {0x2ff, 0x2ff}}
 
@@ -64,8 +68,7 @@ func stateMSRs(system *kvm.System, vcpu *kvm.VCPU) ([]kvm.MSR, error) {
 	}
 	var msrs []kvm.MSR
 	for _, index := range indexes {
-		skipped := slices.ContainsFunc(unsaved, func(r msrRange) bool { return r.first <= index && index <= r.last })
-		if (!skipped || index == msrPlatformInfo) && !slices.Contains(msrs, kvm.MSR{Index: index}) {
+		if (!within(unsaved, index) || index == msrPlatformInfo) && !slices.Contains(msrs, kvm.MSR{Index: index}) {
 			msrs = append(msrs, kvm.MSR{Index: index})
 		}
 	}

@@ -4,6 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -23,10 +27,15 @@ type instant struct {
 }
 
 // tolerancePPM is how far apart KVM lets two TSC frequencies be and count as one.
-const tolerancePPM = 250
+var tolerancePPM = sync.OnceValue(func() uint64 {
+	const usual = 250
+	text, _ := os.ReadFile("/sys/module/kvm/parameters/tsc_tolerance_ppm")
+	ppm, _ := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 32)
+	return cmp.Or(ppm, usual)
+})
 
 func alike(a, b uint32) bool {
-	return uint64(max(a, b)-min(a, b))*1_000_000 <= uint64(b)*tolerancePPM
+	return uint64(max(a, b)-min(a, b))*1_000_000 <= uint64(b)*tolerancePPM()
 }
 
 // NewTime returns room for [Group.SaveTime].

@@ -37,7 +37,10 @@ func prepareSystem() error {
 	if err := raiseLoopback(); err != nil {
 		return fmt.Errorf("raise the loopback interface: %w", err)
 	}
-	return loadModules()
+	if err := loadModules(); err != nil {
+		return err
+	}
+	return widenTSCTolerance()
 }
 
 // setConsoleLevel has the console show the kernel's messages that are more urgent than level.

@@ -49,6 +49,12 @@ func tscFrequency(dir string, measure func() int64) (int64, error) {
 	return measured, nil
 }
 
+// widenTSCTolerance lets a guest go on that comes from another home's host. The two have the same counter, though each
+// may have been told a frequency that is tscSlack off.
+func widenTSCTolerance() error {
+	return os.WriteFile("/sys/module/kvm/parameters/tsc_tolerance_ppm", strconv.AppendInt(nil, 2*tscSlack*1e6, 10), 0)
+}
+
 // measureTSC returns the real counter's frequency in kHz.
 func measureTSC() int64 {
 	ticks0, nanos0 := sampleTSC()

@@ -39,7 +39,11 @@ func modelOf(req api.CreateRequest) (record, error) {
 	case disk <= 0 || disk > maxDisk:
 		return record{}, refuse(ErrInvalid, "the disk is %s, and must be more than 0 and at most %s", size.Format(disk), size.Format(maxDisk))
 	}
-	return record{Sandbox: api.Sandbox{MemoryBytes: roundUp(memory, mib), CPUs: cpus, Origin: api.OriginCold}}, nil
+	cpu, err := vmm.ParseCPU(req.CPU)
+	if err != nil {
+		return record{}, refuse(ErrInvalid, "%v", err)
+	}
+	return record{Sandbox: api.Sandbox{MemoryBytes: roundUp(memory, mib), CPUs: cpus, CPU: cpu, Origin: api.OriginCold}}, nil
 }
 
 // diskSize is the size of a disk that starts as image.
@@ -72,10 +76,10 @@ func orderWorkload(req api.CreateRequest) (order, error) {
 		if err := l.admit(footprint(model.MemoryBytes, false) + program.Size); err != nil {
 			return err
 		}
-		return l.start(ctx, booting(worker.Guest{Workload: model.Workload}))
+		return l.start(ctx, booting(worker.Guest{Workload: model.Workload, CPU: model.CPU}))
 	}}
 	if !req.Cold {
-		o.spec = spec{Workload: model.Workload, Memory: model.MemoryBytes, CPUs: model.CPUs}
+		o.spec = spec{Workload: model.Workload, Memory: model.MemoryBytes, CPUs: model.CPUs, CPU: model.CPU}
 	}
 	return o, nil
 }
@@ -85,6 +89,7 @@ type recipe struct {
 	image             snapshot.Image
 	kernel, initramfs asset
 	shape             shape
+	cpu               string
 	disk              int64
 }
 
@@ -105,7 +110,7 @@ func (m *Manager) orderLinux(req api.CreateRequest, kernel io.ReadCloser) (order
 		return m.bootLinux(ctx, l, req, kernel, progress)
 	}}
 	if !req.Cold && kernel == nil {
-		o.spec = spec{Image: model.Image, Memory: model.MemoryBytes, CPUs: model.CPUs}
+		o.spec = spec{Image: model.Image, Memory: model.MemoryBytes, CPUs: model.CPUs, CPU: model.CPU}
 		if usual, _ := diskSize(nil, image); model.DiskBytes != usual {
 			o.spec.Disk = model.DiskBytes
 		}
@@ -115,7 +120,7 @@ func (m *Manager) orderLinux(req api.CreateRequest, kernel io.ReadCloser) (order
 
 func (m *Manager) bootLinux(ctx context.Context, l *launch, req api.CreateRequest, kernel io.ReadCloser, progress Progress) (err error) {
 	b := l.berths[0]
-	r := recipe{shape: b.record.shape()}
+	r := recipe{cpu: b.record.CPU, shape: b.record.shape()}
 	if kernel != nil {
 		file, err := m.store.TempFile()
 		if err != nil {
@@ -158,7 +163,7 @@ func (m *Manager) startCold(ctx context.Context, l *launch, r recipe, progress P
 	if err := l.admit(footprint(r.shape.memory, true)); err != nil {
 		return err
 	}
-	g := worker.Guest{DiskSize: r.disk}
+	g := worker.Guest{CPU: r.cpu, DiskSize: r.disk}
 	if g.Kernel, err = r.kernel.open(ctx); err != nil {
 		return err
 	}

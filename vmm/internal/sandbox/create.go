@@ -19,6 +19,7 @@ type spec struct {
 	Workload string `json:"workload,omitempty"`
 	Memory   int64  `json:"memory,omitempty"`
 	CPUs     int    `json:"cpus,omitempty"`
+	CPU      string `json:"cpu,omitempty"`
 	Disk     int64  `json:"disk,omitempty"` // zero for the image's default
 }
 
@@ -52,7 +53,7 @@ func (m *Manager) Create(ctx context.Context, req api.CreateRequest, kernel io.R
 
 func (m *Manager) order(req api.CreateRequest, kernel io.ReadCloser) (order, error) {
 	n := valueOr(req.N, 1)
-	bootOnly := req.Image != "" || req.Workload != "" || req.MemoryBytes != nil || req.DiskBytes != nil || req.CPUs != nil || req.Cold || kernel != nil
+	bootOnly := req.Image != "" || req.Workload != "" || req.MemoryBytes != nil || req.DiskBytes != nil || req.CPUs != nil || req.CPU != "" || req.Cold || kernel != nil
 	switch {
 	case n < 1 || n > maxCount:
 		return order{}, refuse(ErrInvalid, "n is %d, and must be from 1 to %d", n, maxCount)
@@ -146,7 +147,7 @@ func (m *Manager) orderResume(tag snapshot.Tag) (order, error) {
 		}
 	}
 	o := order{spec: spec{Tag: tag.Name}, version: info.ID, model: record{Env: n.Env, Lineage: m.descend(n), Sandbox: api.Sandbox{
-		Image: n.Image, Workload: info.Workload, MemoryBytes: info.MemoryBytes, DiskBytes: info.DiskBytes, CPUs: info.CPUs,
+		Image: n.Image, Workload: info.Workload, MemoryBytes: info.MemoryBytes, DiskBytes: info.DiskBytes, CPUs: info.CPUs, CPU: info.CPU,
 		Origin: api.OriginResume, SnapshotTag: name, Labels: n.Labels, Tracker: n.Tracker,
 	}}}
 	o.model = n.Network.onto(o.model)
@@ -204,7 +205,7 @@ func (m *Manager) GetOrCreate(ctx context.Context, req api.CreateRequest, progre
 		holder, held := m.Holder(req.Name)
 		if held {
 			ask.SnapshotTag, ask.Image, ask.Workload, ask.Cold = holder.Tag, "", "", false
-			ask.MemoryBytes, ask.DiskBytes, ask.CPUs = nil, nil, nil
+			ask.MemoryBytes, ask.DiskBytes, ask.CPUs, ask.CPU = nil, nil, nil, ""
 		}
 		all, err := m.Create(ctx, ask, nil, progress)
 		switch {

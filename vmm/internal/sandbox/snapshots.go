@@ -20,7 +20,7 @@ func (m *Manager) describeTag(tag snapshot.Tag) api.Snapshot {
 		Status: api.SnapshotReady, Bootable: true,
 		BranchedFrom: n.Source, SourceName: n.Name, Suspended: n.Suspended,
 		SourceNamed: n.Named, SourceTag: n.SourceTag, Labels: n.Labels,
-		Image: n.Image, Workload: info.Workload, MemoryBytes: info.MemoryBytes, DiskBytes: info.DiskBytes, CPUs: info.CPUs,
+		Image: n.Image, Workload: info.Workload, MemoryBytes: info.MemoryBytes, DiskBytes: info.DiskBytes, CPUs: info.CPUs, CPU: info.CPU,
 		DirtyPages: info.DirtyPages, DirtyBlocks: info.DirtyBlocks, Layers: info.Layers, StoredBytes: info.StoredBytes, OwnBytes: tag.OwnBytes,
 	}
 	if tag.Err != nil {

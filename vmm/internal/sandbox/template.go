@@ -25,8 +25,8 @@ const (
 
 // tag names the template of a recipe.
 func (r recipe) tag() string {
-	digest := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %d %d %d %q",
-		r.image.Name, r.image.Digest, r.kernel.key, r.initramfs.key, r.shape.memory, r.shape.cpus, r.disk, r.shape.tracker))
+	digest := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %d %d %d %q %q",
+		r.image.Name, r.image.Digest, r.kernel.key, r.initramfs.key, r.shape.memory, r.shape.cpus, r.disk, r.shape.tracker, r.cpu))
 	return fmt.Sprintf("%s%x", templatePrefix, digest[:16])
 }
 

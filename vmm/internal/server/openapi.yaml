@@ -378,6 +378,48 @@ paths:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Diff"}}}}
         4XX: {$ref: "#/components/responses/Refusal"}
         5XX: {$ref: "#/components/responses/Failure"}
+  /v1/snapshots/{tag}/parcel:
+    parameters: [{$ref: "#/components/parameters/tag"}]
+    get:
+      operationId: getParcel
+      summary: Describes a snapshot for another daemon
+      responses:
+        "200":
+          description: OK
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Parcel"}}
+            application/x-ndjson: {schema: {$ref: "#/components/schemas/Event"}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+    put:
+      operationId: importParcel
+      summary: Verifies and tags an exported file, decompressed, less any parts that are not missing
+      parameters: [{$ref: "#/components/parameters/replace"}, {$ref: "#/components/parameters/max_bytes"}]
+      requestBody: {content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+      responses:
+        "201": {description: Made, content: {application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/snapshots/{tag}/parts/{digest}:
+    parameters: [{$ref: "#/components/parameters/tag"}, {name: digest, in: path, required: true, schema: {type: string}}]
+    get:
+      operationId: readPart
+      summary: Streams one part of a snapshot's parcel, uncompressed
+      responses:
+        "200": {description: OK, content: {application/octet-stream: {schema: {type: string, format: binary}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
+  /v1/snapshots/{tag}/missing:
+    parameters: [{$ref: "#/components/parameters/tag"}]
+    post:
+      operationId: missingParts
+      summary: Lists the digests of a parcel's parts that the store lacks, or refuses it as an import would
+      parameters: [{$ref: "#/components/parameters/replace"}, {$ref: "#/components/parameters/max_bytes"}]
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Parcel"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {type: array, items: {type: string}}}}}
+        4XX: {$ref: "#/components/responses/Refusal"}
+        5XX: {$ref: "#/components/responses/Failure"}
   /v1/verify:
     post:
       operationId: verify
@@ -511,6 +553,8 @@ components:
     bearer: {type: http, scheme: bearer}
     query: {type: apiKey, in: query, name: token}
   parameters:
+    replace: {name: replace, in: query, description: Takes the place of a snapshot with this tag, schema: {type: boolean}}
+    max_bytes: {name: max_bytes, in: query, description: Bounds the sum of the parts; 64 GiB by default, schema: {type: integer, format: int64}}
     id: {name: id, in: path, required: true, description: "A sandbox's id, its name, or a unique prefix of its id", schema: {type: string}}
     job: {name: job, in: path, required: true, schema: {type: string}}
     tag: {name: tag, in: path, required: true, schema: {type: string}}
@@ -593,6 +637,7 @@ components:
         disk_bytes: {type: integer, format: int64, nullable: true}
         cpus: {type: integer, nullable: true}
         tracker: {type: string, description: "How written pages are found: bitmap, manual, ring, uffd or compare"}
+        cpu: {type: string, description: "host, x86-64-v2, x86-64-v3 or x86-64-v4"}
         cold: {type: boolean, description: Uses neither a pool nor a template}
         labels: {type: object, additionalProperties: {type: string}}
         env: {type: array, items: {type: string}, description: KEY=VALUE pairs}
@@ -747,6 +792,21 @@ components:
         env: {type: array, items: {type: string}, description: KEY=VALUE pairs}
         dir: {type: string}
         timeout_secs: {type: number, minimum: 0, description: No limit by default}
+    Parcel:
+      type: object
+      required: [version, tag, traits, parts]
+      properties:
+        version: {type: integer}
+        tag: {type: string}
+        traits: {$ref: "#/components/schemas/Traits"}
+        parts: {type: array, items: {$ref: "#/components/schemas/Part"}, description: The manifest and then the layers}
+    Part:
+      type: object
+      required: [digest, bytes]
+      properties:
+        digest: {type: string, description: SHA-256 in hexadecimal}
+        bytes: {type: integer, format: int64}
+        checksum: {type: string}
     Phase:
       type: object
       required: [name, us]
@@ -846,6 +906,7 @@ components:
         disk_bytes: {type: integer, format: int64}
         cpus: {type: integer}
         tracker: {type: string}
+        cpu: {type: string, description: "The baseline, if there is one"}
         origin: {type: string, enum: [cold, template, resume, branch, pool]}
         snapshot_tag: {type: string}
         branched_from: {type: string}
@@ -899,6 +960,7 @@ components:
         memory_bytes: {type: integer, format: int64}
         disk_bytes: {type: integer, format: int64}
         cpus: {type: integer}
+        cpu: {type: string, description: "The baseline, if there is one"}
         dirty_pages: {type: integer}
         dirty_blocks: {type: integer}
         layers: {type: integer}
@@ -968,6 +1030,12 @@ components:
         id: {type: string}
         name: {type: string}
         tag: {type: string}
+    Traits:
+      type: object
+      properties:
+        image: {type: string}
+        labels: {type: object, additionalProperties: {type: string}}
+        env: {type: array, items: {type: string}}
     Verification:
       type: object
       required: [ok, damage]

@@ -45,6 +45,10 @@ func (s *server) routes() []web.Route {
 		on("GET /v1/snapshots/{tag}/info", s.getSnapshot),
 		on("POST /v1/snapshots/{tag}/compact", web.JSON(s.compact)),
 		on("GET /v1/snapshots/{tag}/diff/{other}", s.diff),
+		on("GET /v1/snapshots/{tag}/parcel", s.getParcel, web.Acts),
+		on("GET /v1/snapshots/{tag}/parts/{digest}", s.readPart, web.Stream),
+		on("POST /v1/snapshots/{tag}/missing", web.JSON(s.missingParts)),
+		on("PUT /v1/snapshots/{tag}/parcel", s.importParcel, web.Stream),
 		on("POST /v1/verify", web.JSON(s.verify)),
 
 		on("GET /v1/images", s.listImages),

@@ -14,12 +14,12 @@ import (
 type Guest struct {
 	Kernel, Initramfs, Image *os.File
 	DiskSize                 int64
-	Workload                 string
+	Workload, CPU            string
 }
 
 // Boot returns once the guest runs.
 func (w *Worker) Boot(ctx context.Context, g Guest) error {
-	request := control.Request{Op: control.Boot, DiskSize: g.DiskSize, Workload: g.Workload}
+	request := control.Request{Op: control.Boot, DiskSize: g.DiskSize, Workload: g.Workload, CPU: g.CPU}
 	var a control.Attachment
 	for role, f := range map[string]*os.File{control.KernelFile: g.Kernel, control.InitramfsFile: g.Initramfs, control.ImageFile: g.Image} {
 		if f != nil {

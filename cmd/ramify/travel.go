@@ -1,0 +1,148 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ramify-vmm/ramify/cmd/ramify/internal/tty"
+	"github.com/ramify-vmm/ramify/guest/size"
+	"github.com/ramify-vmm/ramify/vmm/client"
+	"github.com/ramify-vmm/ramify/vmm/travel"
+)
+
+func (a *app) snapshotExport() *cobra.Command {
+	return &cobra.Command{
+		Use:   "export TAG FILE",
+		Short: "Write a snapshot to one compressed file",
+		Long: `Write a snapshot to one compressed file, with its image, labels and environment.
+FILE may be - for standard output. It holds all of the guest's memory and disk,
+secrets included.`,
+		Example: `  ramify snapshot export t1 t1.ramify
+  ramify snapshot export t1 - | ssh other ramify snapshot import -`,
+		Args: arity(2, 2),
+		PreRunE: func(cmd *cobra.Command, args []string) error {
+			switch {
+			case args[1] == "":
+				return usageError(cmd, errors.New("the file's name is empty"))
+			case args[1] == "-" && (a.json || tty.File(a.stdout) != nil):
+				return usageError(cmd, errors.New("the snapshot needs standard output to itself: name a file, or redirect it and leave out --json"))
+			}
+			return nil
+		},
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
+			if args[1] == "-" {
+				defer a.notices.endBar()
+				_, err := travel.Export(ctx, c, args[0], a.stdout)
+				return err
+			}
+			t, err := travel.ExportFile(ctx, c, args[0], args[1])
+			if err != nil {
+				return err
+			}
+			return a.showTransfer(t, "wrote", args[1])
+		}),
+	}
+}
+
+func (a *app) snapshotImport() *cobra.Command {
+	var how travel.Arrival
+	cmd := &cobra.Command{
+		Use:   "import FILE [TAG]",
+		Short: "Take in a snapshot that was exported",
+		Long: `Verify an exported snapshot, and then tag it. FILE may be - for standard input,
+and TAG defaults to the one that it had.`,
+		Example: `  ramify snapshot import t1.ramify
+  ramify snapshot import t1.ramify base --replace`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var source io.Reader
+			if args[0] == "-" {
+				source = a.input(cmd.Context())
+			} else {
+				f, err := os.Open(args[0])
+				if err != nil {
+					return err
+				}
+				defer f.Close()
+				source = f
+			}
+			return a.connected(cmd.Context(), func(c *client.Client) error {
+				t, err := travel.Import(cmd.Context(), c, source, how)
+				if err != nil {
+					return err
+				}
+				return a.showTransfer(t, "took", t.Tag)
+			})
+		},
+	}
+	return withArrival(cmd, &how)
+}
+
+func (a *app) snapshotPush() *cobra.Command {
+	return &cobra.Command{
+		Use:   "push TAG REF",
+		Short: "Send a snapshot to an OCI registry",
+		Long: `Send a snapshot to an OCI registry, with your Docker credentials, and print its
+reference by digest. Only the layers that the repository lacks are sent. They hold
+all of the guest's memory and disk, secrets included.`,
+		Example: "  ramify snapshot push t1 localhost:5000/team/web:warm",
+		Args:    arity(2, 2),
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
+			t, err := travel.Push(ctx, c, args[0], args[1])
+			if err != nil {
+				return err
+			}
+			return a.showTransfer(t, "sent", t.Reference)
+		}),
+	}
+}
+
+func (a *app) snapshotPull() *cobra.Command {
+	var how travel.Arrival
+	return withArrival(&cobra.Command{
+		Use:   "pull REF [TAG]",
+		Short: "Fetch a snapshot from an OCI registry",
+		Long: `Fetch a snapshot from an OCI registry, verify it, and then tag it. Only the layers
+that the store lacks are fetched. TAG defaults to the one that it had.`,
+		Example: `  ramify snapshot pull localhost:5000/team/web:warm
+  ramify snapshot pull localhost:5000/team/web:warm web --replace`,
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
+			t, err := travel.Pull(ctx, c, args[0], how)
+			if err != nil {
+				return err
+			}
+			return a.showTransfer(t, "fetched", t.Tag)
+		}),
+	}, &how)
+}
+
+// withArrival gives cmd, whose first argument is a source, the rest that import and pull share.
+func withArrival(cmd *cobra.Command, how *travel.Arrival) *cobra.Command {
+	var limit *int64
+	cmd.Flags().BoolVar(&how.Replace, "replace", false, "take the place of a snapshot that has this TAG")
+	cmd.Flags().Var(sizeFlag(&limit), "max-size", "refuse a snapshot that unpacks to more than this (default 64G)")
+	cmd.Args = arity(1, 2)
+	cmd.PreRunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 2 {
+			if how.Tag = args[1]; how.Tag == "" {
+				return usageError(cmd, errors.New("the tag is empty"))
+			}
+		}
+		if limit != nil {
+			how.MaxBytes = max(*limit, 1)
+		}
+		return nil
+	}
+	return cmd
+}
+
+func (a *app) showTransfer(t travel.Transfer, verb, result string) error {
+	return a.show(t, func(w io.Writer) {
+		a.notices.printf("%s %d of %d layers, %s", verb, t.MovedLayers, t.Layers, size.Format(t.MovedBytes))
+		fmt.Fprintln(w, result)
+	})
+}

@@ -1,0 +1,232 @@
+package snapshot
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Delivery gathers the parts of an [Export] from another store, which it does
+// not trust. Nothing that it takes has a name in the store before the snapshot is
+// committed, and then each layer is named by the digest of its contents. So no
+// part can stand in for another's layer, now or later. It is not safe for
+// concurrent use.
+type Delivery struct {
+	store    *Store
+	parts    []Part
+	manifest *manifest
+	layers   map[string]*layer // by digest, each with a hold
+}
+
+// Expect begins a delivery, and finds the layers that the store has already.
+func (st *Store) Expect(ctx context.Context, parts []Part) (*Delivery, error) {
+	if err := checkParts(parts); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnsound, err)
+	}
+	d := &Delivery{store: st, parts: slices.Clone(parts), layers: map[string]*layer{}}
+	if err := errors.Join(d.findLayers(ctx), d.checkSpace()); err != nil {
+		d.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+func checkParts(parts []Part) error {
+	if len(parts) == 0 || len(parts) > 1+manifestLayers {
+		return fmt.Errorf("it has %d parts, and must have from 1 to %d", len(parts), 1+manifestLayers)
+	}
+	if parts[0].Bytes > maxForeignTable {
+		return fmt.Errorf("its manifest is over the limit of %d MiB", maxForeignTable>>20)
+	}
+	for i, p := range parts {
+		repeated := slices.ContainsFunc(parts[:i], func(other Part) bool { return other.Digest == p.Digest })
+		if repeated || !validID(p.Digest) || p.Bytes <= 0 || p.Bytes > maxPages*recordBytes+2*maxForeignTable {
+			return fmt.Errorf("part %d has an impossible digest or size", i)
+		}
+	}
+	return nil
+}
+
+// findLayers looks under each digest. A layer that was made here has a random id
+// instead, so those with the right checksum are hashed.
+func (d *Delivery) findLayers(ctx context.Context) error {
+	st := d.store
+	var byChecksum map[string][]string
+	for _, part := range d.parts[1:] {
+		if l, err := st.holdLayer(ctx, part.Digest); err == nil {
+			d.layers[part.Digest] = l
+			continue
+		}
+		if byChecksum == nil {
+			byChecksum = st.checksums()
+		}
+		for _, id := range byChecksum[part.Checksum] {
+			l, err := st.holdLayer(ctx, id)
+			if err != nil {
+				continue // the delivery brings a sound one
+			}
+			if own, err := st.partOf(ctx, l, &meter{}); err == nil && own == part {
+				d.layers[part.Digest] = l
+				break
+			}
+			l.release()
+		}
+	}
+	return ctx.Err()
+}
+
+// checksums lists the layers that names reach by the checksums in their files.
+func (st *Store) checksums() map[string][]string {
+	ids := map[string][]string{}
+	for _, id := range slices.Sorted(maps.Keys(st.users())) {
+		file, err := os.Open(st.path(layersDir, id))
+		if err != nil {
+			continue // a manifest
+		}
+		var sum [8]byte
+		if stat, err := file.Stat(); err == nil {
+			if _, err := file.ReadAt(sum[:], stat.Size()-int64(len(sum))); err == nil {
+				text := checksumText(binary.LittleEndian.Uint64(sum[:]))
+				ids[text] = append(ids[text], id)
+			}
+		}
+		_ = file.Close() // only read
+	}
+	return ids
+}
+
+func (d *Delivery) checkSpace() error {
+	var needed int64
+	for _, part := range d.Missing() {
+		needed += part.Bytes
+	}
+	var fs unix.Statfs_t
+	if err := unix.Statfs(d.store.dir, &fs); err != nil {
+		return err
+	}
+	if free := int64(fs.Bavail) * fs.Bsize; needed > free {
+		return withRemedy(fmt.Errorf("the snapshot needs %d MiB and the store has %d MiB: %w", needed>>20, free>>20, unix.ENOSPC))
+	}
+	return nil
+}
+
+// Missing returns the parts that have yet to come.
+func (d *Delivery) Missing() []Part {
+	return slices.DeleteFunc(slices.Clone(d.parts), func(p Part) bool {
+		return d.layers[p.Digest] != nil || p == d.parts[0] && d.manifest != nil
+	})
+}
+
+// Add reads and verifies the part with this digest, and no more of r.
+func (d *Delivery) Add(ctx context.Context, digest string, r io.Reader) error {
+	i := slices.IndexFunc(d.parts, func(p Part) bool { return p.Digest == digest })
+	switch {
+	case i < 0:
+		return fmt.Errorf("%w: it has a part that it does not list", ErrUnsound)
+	case i == 0:
+		return d.addManifest(r)
+	}
+	l, err := d.store.readLayer(ctx, d.parts[i], r)
+	switch {
+	case err != nil:
+		return withRemedy(err)
+	case d.layers[digest] != nil:
+		l.release()
+	default:
+		d.layers[digest] = l
+	}
+	return nil
+}
+
+func (d *Delivery) addManifest(r io.Reader) error {
+	part := d.parts[0]
+	data := make([]byte, part.Bytes)
+	if err := readWhole(r, data); errors.Is(err, errTruncated) {
+		return part.unsound(err)
+	} else if err != nil {
+		return err
+	}
+	if digestOf(data) != part.Digest {
+		return part.unsound(errChecksum)
+	}
+	m, err := decodeManifest(data)
+	if err != nil {
+		return part.unsound(err)
+	}
+	if !slices.EqualFunc(m.Layers, d.parts[1:], func(id string, p Part) bool { return id == p.Digest }) {
+		return part.unsound(errors.New("it names other layers than were listed"))
+	}
+	d.manifest = m
+	return nil
+}
+
+// readLayer returns a layer in a file with no name, which a commit adopts.
+func (st *Store) readLayer(ctx context.Context, part Part, r io.Reader) (*layer, error) {
+	draft, err := st.TempFile()
+	if err != nil {
+		return nil, err
+	}
+	defer draft.Close()
+	if err := readPart(ctx, draft, part, r); err != nil {
+		return nil, err
+	}
+	if err := draft.Sync(); err != nil {
+		return nil, err
+	}
+	sealed, err := os.Open(descriptorPath(draft))
+	if err != nil {
+		return nil, err
+	}
+	f, err := parseLayerNamed(sealed, part.Digest)
+	if err != nil {
+		return nil, err
+	}
+	return newLayer(f), nil
+}
+
+// Snapshot returns what has been delivered, for [Store.Commit]. The caller closes it.
+func (d *Delivery) Snapshot() (*Snapshot, error) {
+	if missing := d.Missing(); len(missing) > 0 {
+		return nil, missing[0].unsound(errMissing)
+	}
+	// An id names a file of the store, so it too follows from the contents.
+	identity := []byte(d.parts[0].Digest)
+	s, err := d.manifest.open(func(_ int, digest string) (*layer, error) {
+		l := d.layers[digest]
+		l.hold()
+		identity = append(identity, l.id...)
+		return l, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.info.ID, s.info.Parent, s.info.StateBytes = digestOf(identity), "", len(s.state)
+	s.tally()
+	// A rollback keeps the pages whose origins agree. With forged ones, a guest could
+	// read another's memory or leave its own behind. Pages of one layer do agree.
+	for _, sp := range []*space{s.memory, s.disk} {
+		sp.origins = nil
+		for _, e := range sp.extents {
+			if err := e.value.use(func(f *layerFile) error { _, err := f.locate(e.Run); return err }); err != nil {
+				return nil, errors.Join(Part{Digest: e.value.id}.unsound(err), s.Close())
+			}
+			sp.origins = push(sp.origins, e.Run, originOf(e.value.id))
+		}
+	}
+	return s, nil
+}
+
+// Close lets go of the parts. Those that no snapshot holds are gone.
+func (d *Delivery) Close() {
+	for _, l := range d.layers {
+		l.release()
+	}
+	clear(d.layers)
+}

@@ -1,0 +1,46 @@
+package api
+
+// ParcelVersion is the version of the format in which snapshots travel.
+const ParcelVersion = 1
+
+// DefaultParcelLimit is how large a snapshot from elsewhere may be once it is
+// decompressed, unless the caller allows more.
+const DefaultParcelLimit = 64 << 30
+
+// A Parcel describes a snapshot that travels between daemons. It answers
+// GET /v1/snapshots/{tag}/parcel.
+type Parcel struct {
+	Version int `json:"version"`
+	// Tag is the snapshot's tag where it came from.
+	Tag    string `json:"tag"`
+	Traits Traits `json:"traits"`
+	// Parts has the manifest first, and then the layers and the image.
+	Parts []Part `json:"parts"`
+}
+
+// A Part is a piece of a [Parcel], named by its contents.
+type Part struct {
+	// Digest is the SHA-256 of its bytes, in hexadecimal.
+	Digest string `json:"digest"`
+	Bytes  int64  `json:"bytes"`
+	// Checksum helps a store to find a layer that it made itself.
+	Checksum string `json:"checksum,omitempty"`
+}
+
+// Traits are all that a VM inherits from a snapshot that has travelled. None of
+// them gives it anything of the host's.
+type Traits struct {
+	// Image is only shown. It does not name an image of the receiver's.
+	Image  string            `json:"image,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+	Env    []string          `json:"env,omitempty"`
+}
+
+// Acceptance is the terms on which a daemon takes in a [Parcel], given in the
+// query as replace and max_bytes.
+type Acceptance struct {
+	// Replace lets it take the place of a snapshot with the same tag.
+	Replace bool
+	// MaxBytes bounds the sum of its parts. The default is [DefaultParcelLimit].
+	MaxBytes int64
+}

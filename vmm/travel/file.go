@@ -1,0 +1,201 @@
+package travel
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/client"
+	"github.com/ramify-vmm/ramify/vmm/internal/parcel"
+)
+
+var zstdMagic = []byte{0x28, 0xb5, 0x2f, 0xfd}
+
+// Export writes a snapshot to w, with all that a resume needs.
+func Export(ctx context.Context, c *client.Client, tag string, w io.Writer) (Transfer, error) {
+	p, err := c.Parcel(ctx, tag)
+	if err != nil {
+		return Transfer{}, err
+	}
+	progress, written := newTally(c, "exporting "+tag, p.Parts), &tally{}
+	err = compress(io.MultiWriter(w, written), func(w io.Writer) error {
+		if err := parcel.WriteHead(w, p); err != nil {
+			return err
+		}
+		for _, part := range p.Parts {
+			if err := parcel.WriteLabel(w, part); err != nil {
+				return err
+			}
+			if err := fetch(ctx, c, tag, part, io.MultiWriter(w, progress)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	layers := len(p.Parts) - 1
+	return Transfer{Tag: tag, Layers: layers, MovedLayers: layers, MovedBytes: written.count()}, err
+}
+
+// fetch copies a part from the daemon, and checks it: damage should show now, and
+// not when the copy is the only one left.
+func fetch(ctx context.Context, c *client.Client, tag string, part api.Part, w io.Writer) error {
+	return verified(part, w, func(w io.Writer) error { return c.ReadPart(ctx, tag, part.Digest, w) })
+}
+
+// verified fails unless fill writes exactly the part.
+func verified(part api.Part, w io.Writer, fill func(io.Writer) error) error {
+	digest := sha256.New()
+	if err := fill(io.MultiWriter(w, digest)); err != nil {
+		return err
+	}
+	if hex.EncodeToString(digest.Sum(nil)) != part.Digest {
+		return fmt.Errorf("the snapshot is damaged: part %.12s does not match its digest", part.Digest)
+	}
+	return nil
+}
+
+// ExportFile is [Export] to a file that only its owner can read. The file appears,
+// in the place of any other, once it is whole and durable.
+func ExportFile(ctx context.Context, c *client.Client, tag, path string) (t Transfer, err error) {
+	err = writeWhole(path, func(w io.Writer) (err error) {
+		t, err = Export(ctx, c, tag, w)
+		return err
+	})
+	return t, err
+}
+
+func writeWhole(path string, write func(io.Writer) error) error {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		device, err := os.OpenFile(path, os.O_WRONLY, 0)
+		if err != nil {
+			return err
+		}
+		return errors.Join(write(device), device.Close())
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	// With no name, not even a kill leaves anything behind. Not every file system can do that.
+	draft := filepath.Join(dir.Name(), ".ramify-"+rand.Text())
+	f, err := os.OpenFile(dir.Name(), os.O_WRONLY|unix.O_TMPFILE, 0o600)
+	nameless := !errors.Is(err, unix.EOPNOTSUPP)
+	if !nameless {
+		f, err = os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	}
+	if err != nil {
+		return err
+	}
+	defer func() { _, _ = f.Close(), os.Remove(draft) }() // it has been synced and renamed, or is of no use
+	if err := write(f); err != nil {
+		return err
+	}
+	if err = f.Sync(); err == nil && nameless {
+		err = unix.Linkat(unix.AT_FDCWD, fmt.Sprint("/proc/self/fd/", f.Fd()), unix.AT_FDCWD, draft, unix.AT_SYMLINK_FOLLOW)
+	}
+	if err == nil {
+		err = os.Rename(draft, path)
+	}
+	if err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	return dir.Sync()
+}
+
+// Import takes in what [Export] wrote, also if it has been decompressed since.
+// It checks all of r, and sends the daemon only what that lacks.
+func Import(ctx context.Context, c *client.Client, r io.Reader, how Arrival) (Transfer, error) {
+	read := &tally{}
+	file := bufio.NewReader(io.TeeReader(r, read))
+	var stream io.Reader = file
+	if start, _ := file.Peek(len(zstdMagic)); bytes.Equal(start, zstdMagic) {
+		decoder, err := decompressor(file)
+		if err != nil {
+			return Transfer{}, err
+		}
+		stream = explained{decoder}
+	}
+	p, err := parcel.ReadHead(stream)
+	if err != nil {
+		return Transfer{}, err
+	}
+	t, err := deliver(ctx, c, p, how, func(w io.Writer, missing []api.Part) error {
+		progress := newTally(c, "importing", p.Parts)
+		for _, part := range p.Parts {
+			to := io.Discard
+			if slices.Contains(missing, part) {
+				to = w
+			}
+			if err := forward(to, stream, part, progress); err != nil {
+				return err
+			}
+		}
+		return atEnd(stream)
+	})
+	t.MovedBytes = read.count()
+	return t, err
+}
+
+// forward copies the next part of a file, with its label.
+func forward(w io.Writer, file io.Reader, part api.Part, progress *tally) error {
+	if digest, err := parcel.ReadLabel(file); err != nil {
+		return parcel.Cut(err)
+	} else if digest != part.Digest {
+		return fmt.Errorf("the snapshot is damaged: part %.12s is not in its place", part.Digest)
+	}
+	return send(w, file, part, progress)
+}
+
+// send writes a part's label, and then the part, which is next in r.
+func send(w io.Writer, r io.Reader, part api.Part, progress *tally) error {
+	if err := parcel.WriteLabel(w, part); err != nil {
+		return err
+	}
+	return verified(part, io.MultiWriter(w, progress), func(w io.Writer) error {
+		_, err := io.CopyN(w, r, part.Bytes)
+		return parcel.Cut(err)
+	})
+}
+
+// atEnd also has a decompressor check its frame's checksum.
+func atEnd(r io.Reader) error {
+	switch _, err := io.ReadFull(r, make([]byte, 1)); {
+	case err == nil:
+		return errors.New("the snapshot is damaged: it holds more than it describes")
+	case errors.Is(err, io.EOF):
+		return nil
+	default:
+		return err
+	}
+}
+
+// explained gives a decompressor's errors a subject.
+type explained struct{ io.Reader }
+
+func (e explained) Read(p []byte) (int, error) {
+	n, err := e.Reader.Read(p)
+	switch {
+	case err == nil, errors.Is(err, io.EOF):
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		err = parcel.ErrCut
+	default:
+		err = fmt.Errorf("the snapshot is damaged or cannot be read: %w", err)
+	}
+	return n, err
+}
