@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [linuxguest, soak]
+  build-tags: [linuxguest, soak, manual]
 
 linters:
   default: standard

@@ -8,8 +8,11 @@ export PATH := $(CURDIR)/bin:$(PATH)
 export RAMIFY_LOOPBACK_ONLY := true
 
 LINT_VERSION := v2.15.0
-LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ramify/tools/golangci-lint-$(LINT_VERSION)
-TAGS := linuxguest,soak
+NFPM_VERSION := v2.48.0
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ramify/tools
+LINT_DIR := $(TOOLS)/golangci-lint-$(LINT_VERSION)
+NFPM_DIR := $(TOOLS)/nfpm-$(NFPM_VERSION)
+TAGS := linuxguest,soak,manual
 FUZZTIME ?= 30s
 
 EMUEXEC := bin/test/emuexec
@@ -32,11 +35,16 @@ ABOVE_VMM = $(filter-out $(RING3),$(call packages,./vmm/...))
 END_TO_END = $(filter-out $(RING3),$(call packages,./tests/...))
 LINUX = $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*linuxguest' .)))
 
-.PHONY: build demo test test-unit test-kvm test-linux test-e2e lint soak mutate fuzz bench clean emuexec test-setup
+.PHONY: build dist race demo test test-unit test-kvm test-linux test-e2e lint soak mutate fuzz bench clean emuexec test-setup
 
 build:
 	@.ci/setup build
 	go build -o bin/ ./cmd/...
+
+dist:
+	@.ci/setup build
+	@[ -x '$(NFPM_DIR)/nfpm' ] || GOBIN='$(NFPM_DIR)' go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+	cmd/ramify/dist/build '$(NFPM_DIR)/nfpm' dist
 
 demo: build emuexec
 	@if [ "$$RAMIFY_HOST" = emulated ] || [ "$$($(EMUEXEC) -probe)" != linux ]; then .ci/setup emulated; fi
@@ -66,6 +74,11 @@ soak: test-setup
 	$(SOAK) -tags soak -run SoakLinux ./tests/soak
 	$(SOAK) $(ON_LINUX) -run AnyInstantOfBoot ./vmm -boot-instants 100
 	$(SOAK) ./tests/clocks -suspension 5m
+	tests/install/run
+
+# The race detector needs cgo.
+race: test-setup
+	CGO_ENABLED=1 $(GOTEST) -race $(ON_RING3) -run ManyMachines ./vmm
 
 mutate: test-setup
 	go run ./tests/mutate
@@ -98,7 +111,7 @@ lint:
 	go vet -tags $(TAGS) ./...
 
 clean:
-	rm -rf bin
+	rm -rf bin dist
 
 emuexec:
 	go build -o $(EMUEXEC) ./tests/internal/emuexec

@@ -1,5 +1,6 @@
 // Package guest prepares what a Linux VM boots from: a kernel, an initramfs
-// and a root image. None of it needs root.
+// and a root image. None of it needs root. [Open] returns all three, ready for
+// package vmm, and [MakeImage] makes an image of your own.
 //
 // What is downloaded or built stays in the XDG cache folder, which any number
 // of processes may share, so that only the first call is slow or needs the

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ramify-vmm/ramify/guest/internal/cache"
 	"github.com/ramify-vmm/ramify/guest/internal/rootfs"
+	"github.com/ramify-vmm/ramify/guest/internal/tool"
 )
 
 // ImageNames returns the names of the built-in images.
@@ -20,6 +21,7 @@ func ImageNames() []string { return slices.Sorted(maps.Keys(rootfs.Recipes)) }
 
 // Image returns the path of a built-in image, which it builds on first use
 // from the machine's apt sources: "busybox", or "python", a minimal Debian.
+// Without apt, "busybox" is made from the machine's own busybox.
 // The file is shared and must not be written. For any other name the error
 // matches fs.ErrNotExist.
 func Image(ctx context.Context, name string, progress func(string)) (string, error) {
@@ -37,12 +39,30 @@ func Image(ctx context.Context, name string, progress func(string)) (string, err
 		if err != nil {
 			return err
 		}
-		return errors.Join(recipe.Build(ctx, out, filepath.Dir(dst), progress), out.Close())
+		err = recipe.Build(ctx, out, filepath.Dir(dst), progress)
+		if err != nil && ctx.Err() == nil && name == "busybox" {
+			err = useOwnBusybox(ctx, out, err, progress)
+		}
+		return errors.Join(err, out.Close())
 	})
 	if err != nil {
 		return "", fmt.Errorf("build the image %s: %w", name, err)
 	}
 	return path, nil
+}
+
+// useOwnBusybox stands in for Debian's package, which failed with cause.
+func useOwnBusybox(ctx context.Context, out *os.File, cause error, progress func(string)) error {
+	busybox, err := tool.Find("busybox", "busybox-static")
+	if err != nil {
+		return fmt.Errorf("%w\nor install the package busybox, and the image is made from that", cause)
+	}
+	progress("Debian's busybox cannot be had, so the image is made from " + busybox)
+	libraries, err := SharedLibraries(busybox)
+	if err := errors.Join(err, out.Truncate(0)); err != nil {
+		return err
+	}
+	return rootfs.BuildFromBusybox(ctx, out, busybox, libraries)
 }
 
 type unknownImage string

@@ -2,13 +2,13 @@ package guest
 
 import (
 	"context"
-	"debug/elf"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -26,7 +26,8 @@ type Contents struct {
 	Init string
 	// Modules names kernel modules. They go into /modules, uncompressed and
 	// with all that they need, and /modules/order lists their paths in the
-	// order of loading. Those that are built into the kernel are left out.
+	// order of loading. Those that are built into the kernel are left out,
+	// and so are all for a kernel that has no modules.
 	Modules []string
 	// Files maps further paths in the initramfs to regular files of the host.
 	Files map[string]string
@@ -41,7 +42,7 @@ const (
 	initramfsGrace = 5 * time.Minute
 )
 
-var agentModules = []string{"virtio_mmio", "virtio_blk", "virtio_net", "virtio-rng", "virtio_balloon", "vmw_vsock_virtio_transport"}
+var agentModules = []string{"virtio_mmio", "virtio_blk", "virtio_net", "virtio-rng", "virtio_balloon", "ext4", "vmw_vsock_virtio_transport"}
 
 // AgentInitramfs returns the path of the initramfs that a VM boots with: the
 // installed ramify-agent, and the drivers for ramify's devices.
@@ -50,15 +51,30 @@ func AgentInitramfs(ctx context.Context, k *Kernel) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	program, err := elf.Open(agent)
+	libraries, err := SharedLibraries(agent)
 	if err != nil {
-		return "", fmt.Errorf("%s is no Linux program: %w", agent, err)
+		return "", err
 	}
-	defer program.Close()
-	if slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
-		return "", fmt.Errorf("%s needs shared libraries, which a guest lacks; build it with CGO_ENABLED=0", agent)
+	c := Contents{Init: agent, Modules: agentModules, Files: map[string]string{}}
+	for _, library := range libraries {
+		c.Files[library] = library
 	}
-	return Initramfs(ctx, k, Contents{Init: agent, Modules: agentModules})
+	return Initramfs(ctx, k, c)
+}
+
+// AgentInitramfsFor is [AgentInitramfs] for a kernel that is known only by its
+// [KernelRelease]. If this machine has no modules of that release, the kernel
+// must have its drivers built in.
+func AgentInitramfsFor(ctx context.Context, release string) (string, error) {
+	if !wholeRelease.MatchString(release) {
+		return AgentInitramfs(ctx, &Kernel{})
+	}
+	if strings.HasSuffix(release, cloudSuffix) || os.Getenv(kernelVariable) != "" {
+		if k, err := FindKernel(ctx, nil); err == nil && k.Version == release {
+			return AgentInitramfs(ctx, k)
+		}
+	}
+	return AgentInitramfs(ctx, &Kernel{Version: release, modules: modulesUnder(release, systemRoot)})
 }
 
 // Initramfs returns the path of an uncompressed cpio archive of c and
@@ -91,7 +107,7 @@ func cachedInitramfs(ctx context.Context, k *Kernel, c Contents) (string, error)
 	}
 
 	hash := xxhash.New()
-	fmt.Fprintf(hash, "%d %q %q\n", initramfsFormat, k.Version, c.Modules)
+	fmt.Fprintf(hash, "%d %q %q %q\n", initramfsFormat, k.Version, stamp(filepath.Join(k.modules, kmod.BuiltinList)), c.Modules)
 	for _, f := range files {
 		fmt.Fprintf(hash, "%q %o %d\n", f.name, f.mode, f.size)
 		if _, err := io.Copy(hash, f.content()); err != nil {
@@ -108,10 +124,7 @@ func cachedInitramfs(ctx context.Context, k *Kernel, c Contents) (string, error)
 
 func writeInitramfs(w io.Writer, k *Kernel, moduleNames []string, files hostFiles) error {
 	var modules []kmod.Module
-	if len(moduleNames) > 0 {
-		if k.modules == "" {
-			return errors.New("modules need a kernel from FindKernel")
-		}
+	if len(moduleNames) > 0 && k.modules != "" {
 		var err error
 		if modules, err = kmod.Resolve(k.modules, moduleNames); err != nil {
 			return err

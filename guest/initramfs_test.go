@@ -100,15 +100,24 @@ func TestInitramfsRefusesBadFiles(t *testing.T) {
 	}
 }
 
-func TestAgentMustBeInstalledAndStatic(t *testing.T) {
+func TestAgentMustBeInstalledAndBringsItsLibraries(t *testing.T) {
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 	dir := t.TempDir()
 	t.Setenv("PATH", dir)
 	_, err := AgentInitramfs(t.Context(), &Kernel{})
 	wantError(t, err, "go install")
 
 	put(dir+"/ramify-agent", must(os.ReadFile("/bin/sh")))
-	_, err = AgentInitramfs(t.Context(), &Kernel{})
-	wantError(t, err, "needs shared libraries")
+	archive := must(os.ReadFile(must(AgentInitramfs(t.Context(), &Kernel{}))))
+	libraries := must(SharedLibraries("/bin/sh"))
+	for _, library := range libraries {
+		if !bytes.Contains(archive, must(os.ReadFile(library))) {
+			t.Errorf("the initramfs lacks %s", library)
+		}
+	}
+	if len(libraries) < 2 {
+		t.Errorf("a shell needs a loader and the C library, not %q", libraries)
+	}
 }
 
 func TestProgramPrefersItsNeighbour(t *testing.T) {

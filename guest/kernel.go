@@ -22,26 +22,96 @@ import (
 type Kernel struct {
 	Version string // as uname -r prints it
 	BzImage string // the path of the file that the distribution ships
-	ELF     string // the path of the same kernel uncompressed, which boots faster
+	ELF     string // the path of the same kernel uncompressed, which boots faster; BzImage again if it is packed with xz
 
-	modules string // a folder for kmod.Resolve
+	modules string // a folder for kmod.Resolve; empty if every driver is built in
 }
 
 // kernelPackages are Debian's names for its current cloud kernel, best first.
 // On Debian 12 the plain name stands for Linux 6.1.
 var kernelPackages = []string{"linux-image-6.12-cloud-amd64", "linux-image-cloud-amd64"}
 
-const versionFile = "version"
+const (
+	kernelVariable = "RAMIFY_KERNEL"
+	cloudSuffix    = "-cloud-amd64"
+	cloudEntry     = "debian-cloud"
+	versionFile    = "version"
+)
 
-// FindKernel returns Debian's cloud kernel, which it fetches on first use
-// from the machine's apt sources.
+// FindKernel returns the first of these that can be had:
+//
+//  1. the file that RAMIFY_KERNEL names, if that is set;
+//  2. Debian's cloud kernel, fetched on first use from the machine's apt sources;
+//  3. a kernel that is installed on the machine.
+//
+// Once it has fallen back on an installed kernel, it does not try apt again until
+// that kernel changes.
 func FindKernel(ctx context.Context, progress func(string)) (*Kernel, error) {
 	progress = orSilent(progress)
 	shelf, err := cache.Open("kernels")
 	if err != nil {
 		return nil, err
 	}
-	dir, err := shelf.Ensure(ctx, "debian-cloud", progress, func(dst string) error {
+	adopted := adoptedShelf(shelf)
+	if path := os.Getenv(kernelVariable); path != "" {
+		named, err := examineKernel(path)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", kernelVariable, err)
+		}
+		return named.adopt(ctx, adopted, progress)
+	}
+	if stamp(shelf.Path(cloudEntry)) != "" {
+		return cloudKernel(ctx, shelf, progress)
+	}
+	own, ownErr := findInstalled()
+	if ownErr != nil || stamp(adopted.Path(own.entry())) == "" {
+		k, err := cloudKernel(ctx, shelf, progress)
+		if err == nil || ctx.Err() != nil {
+			return k, err
+		}
+		if ownErr != nil {
+			return nil, fmt.Errorf("%w\nthis machine's own kernel cannot stand in: %w", err, ownErr)
+		}
+		progress("Debian's cloud kernel cannot be had, so guests boot " + own.image)
+	}
+	return own.adopt(ctx, adopted, progress)
+}
+
+// KernelSource says where [FindKernel] will look, or why it will fail. It
+// downloads and changes nothing.
+func KernelSource() (string, error) {
+	if path := os.Getenv(kernelVariable); path != "" {
+		named, err := examineKernel(path)
+		if err != nil {
+			return "", fmt.Errorf("%s: %w", kernelVariable, err)
+		}
+		return named.image, nil
+	}
+	shelf, err := cache.Open("kernels")
+	if err != nil {
+		return "", err
+	}
+	if stamp(shelf.Path(cloudEntry)) != "" {
+		return "Debian's cloud kernel, in " + shelf.Path(cloudEntry), nil
+	}
+	own, err := findInstalled()
+	if adopted := err == nil && stamp(adoptedShelf(shelf).Path(own.entry())) != ""; !adopted && onDebian() {
+		return "Debian's cloud kernel, which apt-get will fetch", nil
+	}
+	return own.image, err
+}
+
+// onDebian tells Debian from Ubuntu, which has apt but not the cloud kernel.
+func onDebian() bool {
+	release, _ := os.ReadFile(filepath.Join(systemRoot, "etc/os-release"))
+	ids := strings.Fields(strings.ReplaceAll(string(release), `"`, ""))
+	return slices.Contains(ids, "ID=debian") || slices.Contains(ids, "ID_LIKE=debian") && !slices.Contains(ids, "ID=ubuntu")
+}
+
+func adoptedShelf(kernels cache.Shelf) cache.Shelf { return cache.Shelf(kernels.Path("installed")) }
+
+func cloudKernel(ctx context.Context, shelf cache.Shelf, progress func(string)) (*Kernel, error) {
+	dir, err := shelf.Ensure(ctx, cloudEntry, progress, func(dst string) error {
 		return fetchKernel(ctx, dst, progress)
 	})
 	if err != nil {
@@ -106,7 +176,7 @@ func downloadKernel(ctx context.Context, dir string, progress func(string)) ([]s
 		return nil, err
 	}
 	// The other dependencies are the tools that install a kernel on a host.
-	packages = slices.DeleteFunc(packages, func(name string) bool { return !strings.HasSuffix(name, "-cloud-amd64") })
+	packages = slices.DeleteFunc(packages, func(name string) bool { return !strings.HasSuffix(name, cloudSuffix) })
 	progress("downloading " + meta)
 	return client.Download(ctx, dir, packages...)
 }

@@ -29,6 +29,7 @@ func bzImageOf(payload []byte) []byte {
 // ("" or "6.12-"), beside a broken source, and returns an empty cache folder.
 func useArchive(t *testing.T, series ...string) (cache string) {
 	top := t.TempDir()
+	useRoot(t)
 	var index strings.Builder
 	add := func(name, depends string, files map[string][]byte) {
 		control := fmt.Sprintf("Package: %s\nVersion: 1\nArchitecture: amd64\nMaintainer: x\nDescription: x\n%s", name, depends)

@@ -18,5 +18,5 @@ func Program(name string) (string, error) {
 	if path, err := exec.LookPath(name); err == nil {
 		return path, nil
 	}
-	return "", fmt.Errorf("%s is neither beside this program nor on PATH; install all of ramify with `CGO_ENABLED=0 go install ./cmd/...`", name)
+	return "", fmt.Errorf("%s is neither beside this program nor on PATH; install all of ramify with `go install github.com/ramify-vmm/ramify/cmd/...@latest`, or from its package", name)
 }

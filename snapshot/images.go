@@ -125,6 +125,9 @@ func (st *Store) OpenImage(ctx context.Context, name string) (*os.File, error) {
 
 // Images describes every image, in order of name.
 func (st *Store) Images() ([]Image, error) {
+	if err := st.checkOpen(); err != nil {
+		return nil, err
+	}
 	entries, names := st.entries(imagesDir)
 	images := make([]Image, len(names))
 	for i, name := range names {

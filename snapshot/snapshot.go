@@ -136,7 +136,18 @@ func (s *Snapshot) CopyMemory(mem *dirtylog.Memory, pages *dirtylog.Set) error {
 	return nil
 }
 
+// Err returns an error once s is closed.
+func (s *Snapshot) Err() error {
+	if s.closed.Load() {
+		return errClosed
+	}
+	return nil
+}
+
 func (s *Snapshot) fits(mem *dirtylog.Memory) error {
+	if err := s.Err(); err != nil {
+		return err
+	}
 	if mem.Size() != s.memory.size() {
 		return fmt.Errorf("the snapshot has %d MiB of memory and the machine %d MiB", s.memory.size()>>20, mem.Size()>>20)
 	}

@@ -133,6 +133,9 @@ func (st *Store) Close() error {
 
 // TempFile returns a file with no name on the store's file system.
 func (st *Store) TempFile() (*os.File, error) {
+	if err := st.checkOpen(); err != nil {
+		return nil, err
+	}
 	f, err := os.OpenFile(st.path(incomingDir), os.O_RDWR|unix.O_TMPFILE, 0o600)
 	if !errors.Is(err, unix.EOPNOTSUPP) {
 		return f, err
@@ -149,6 +152,9 @@ func (st *Store) TempFile() (*os.File, error) {
 // Unmarshal is like the function of that name, but shares the layers that the
 // store has open already, and keeps the others from being collected.
 func (st *Store) Unmarshal(manifest []byte, files []*os.File) (*Snapshot, error) {
+	if err := st.checkOpen(); err != nil {
+		return nil, err
+	}
 	return unmarshal(manifest, files, func(id string, f *os.File) (*layer, error) {
 		st.mu.Lock()
 		defer st.mu.Unlock()
@@ -178,6 +184,15 @@ func (st *Store) prune() {
 }
 
 var errStoreClosed = errors.New("the store is closed")
+
+func (st *Store) checkOpen() error {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if st.closed {
+		return errStoreClosed
+	}
+	return nil
+}
 
 // pin keeps the files with these ids from being collected until unpin. It needs mu.
 func (st *Store) pin(ids []string) (unpin func(), err error) {

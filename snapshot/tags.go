@@ -69,6 +69,9 @@ func (st *Store) Commit(ctx context.Context, s *Snapshot, tag Tag, replace bool)
 // Spill moves the layers of s from RAM to the store, without a tag. They stay
 // for as long as a snapshot from this store holds them.
 func (st *Store) Spill(ctx context.Context, s *Snapshot) error {
+	if err := st.checkOpen(); err != nil {
+		return err
+	}
 	s = s.Clone()
 	defer s.Close()
 	if err := st.storeLayers(ctx, s); err != nil {
@@ -126,6 +129,9 @@ func (st *Store) Tag(name string) (Tag, error) {
 
 // Tags describes every tag, in order of name.
 func (st *Store) Tags() ([]Tag, error) {
+	if err := st.checkOpen(); err != nil {
+		return nil, err
+	}
 	entries, names := st.entries(tagsDir)
 	users := st.users()
 	tags := make([]Tag, len(names))

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ramify-vmm/ramify/dirtylog"
 	"github.com/ramify-vmm/ramify/kvm"
@@ -34,6 +35,7 @@ type Machine struct {
 	threads sync.WaitGroup
 	undo    []func() error // what Close does, last first
 	close   func() error
+	closed  atomic.Bool
 
 	turn chan struct{} // the lock on the fields below, which a context can give up on
 	// base is the latest snapshot that was taken or restored, and nil while the
@@ -99,8 +101,11 @@ func (m *Machine) build() (err error) {
 // machine and its branches are unharmed.
 func (m *Machine) Close() error { return m.close() }
 
+const closedReason = "the machine was closed"
+
 func (m *Machine) teardown() (err error) {
-	m.end(Closed, "the machine was closed")
+	m.closed.Store(true)
+	m.end(Closed, closedReason)
 	m.threads.Wait()
 	m.turn <- struct{}{}
 	m.audience.close()
@@ -153,6 +158,9 @@ func (m *Machine) Memory() *dirtylog.Memory { return m.mem }
 // Console writes the end of what this machine's guest has printed on its serial
 // port. With follow it goes on until the guest or ctx ends.
 func (m *Machine) Console(ctx context.Context, w io.Writer, follow bool) error {
+	if m.closed.Load() {
+		return errors.New(closedReason)
+	}
 	if follow {
 		return m.board.console.Follow(ctx, 0, w)
 	}

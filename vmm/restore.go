@@ -42,6 +42,9 @@ func (m *Machine) Restore(ctx context.Context, s *snapshot.Snapshot) (err error)
 }
 
 func (m *Machine) check(s *snapshot.Snapshot) (*machineState, error) {
+	if err := s.Err(); err != nil {
+		return nil, err
+	}
 	info := s.Info()
 	if info.MemoryBytes != m.config.Memory {
 		return nil, fmt.Errorf("it has %d MiB of memory and the machine %d MiB", info.MemoryBytes>>20, m.config.Memory>>20)
@@ -170,6 +173,9 @@ func (m *Machine) Rebase(ctx context.Context, s *snapshot.Snapshot) (err error) 
 		return err
 	}
 	defer done(&err)
+	if err := s.Err(); err != nil {
+		return err
+	}
 	if m.base != nil && m.base.Info().ID == s.Info().ID {
 		m.rebase(s)
 	}

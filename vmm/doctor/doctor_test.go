@@ -126,7 +126,16 @@ func findCheck(t *testing.T, r Report, name string) Check {
 func TestReportOnAMachineWithoutKVM(t *testing.T) {
 	bin := t.TempDir()
 	t.Setenv("PATH", bin)
+	t.Setenv("RAMIFY_KERNEL", bin+"/vmlinux")
 	r := examine(t.Context(), failingWith(unix.ENOENT))
+	for name, want := range map[string]string{"kernel": "Arch: linux", "qemu-system-x86_64": "Fedora: qemu-system-x86-core"} {
+		if c := findCheck(t, r, name); !strings.Contains(c.Remedy, want) {
+			t.Errorf("check %+v", c)
+		}
+	}
+	if err := os.WriteFile(bin+"/vmlinux", []byte("\x7fELF Linux version 6.1.0 "), 0o644); err != nil {
+		t.Fatal(err)
+	}
 	if r.Host != "" || r.Healthy() || !strings.Contains(r.Why, "qemu-system-x86") {
 		t.Errorf("with no QEMU either: %+v", r)
 	}
@@ -144,7 +153,7 @@ func TestReportOnAMachineWithoutKVM(t *testing.T) {
 		}
 		return examine(t.Context(), failingWith(unix.ENOENT))
 	}
-	if r := install("qemu-system-x86_64", "mke2fs", "debugfs", "apt-get", "ramify-agent"); r.Host != Emulated || r.Healthy() {
+	if r := install("qemu-system-x86_64", "mke2fs", "busybox", "ramify-agent"); r.Host != Emulated || r.Healthy() {
 		t.Errorf("with no worker: %+v", r)
 	}
 	if r := install("ramify-worker"); !r.Healthy() || findCheck(t, r, "Linux guests").OK {

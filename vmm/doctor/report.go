@@ -52,25 +52,16 @@ func examine(ctx context.Context, open func() (*kvm.System, error)) Report {
 	}
 
 	r.Checks = append(r.Checks, trackerCheck(open, found))
-
-	for _, tool := range []struct {
-		name, purpose, pkg string
-		needed             bool
-	}{
-		{emulated.Program, "is the emulated host's CPU", "qemu-system-x86", !direct},
-		{"mke2fs", "makes images", "e2fsprogs", true},
-		{"debugfs", "fills images", "e2fsprogs", true},
-		{"apt-get", "fetches the kernel and the built-in images", "apt", true},
-	} {
-		path, err := emulated.FindTool(tool.name)
-		r.Checks = append(r.Checks, programCheck(tool.name, path, err == nil, tool.needed, tool.purpose, "install the package "+tool.pkg))
-	}
+	r.Checks = append(r.Checks,
+		toolCheck(emulated.Program, !direct, "is the emulated host's CPU", packages{"qemu-system-x86", "qemu-system-x86", "qemu-system-x86-core", "qemu-system-x86"}),
+		toolCheck("mke2fs", !direct, "makes the emulated host's disk", packages{"e2fsprogs", "e2fsprogs", "e2fsprogs", "e2fsprogs"}),
+		kernelCheck(), imageCheck())
 	for _, own := range []struct{ name, purpose string }{
 		{"ramify-worker", "runs each VM"},
 		{"ramify-agent", "runs commands in Linux guests"},
 	} {
 		path, err := guest.Program(own.name)
-		remedy := "put it beside ramify or on PATH: CGO_ENABLED=0 go install ./cmd/... installs all of ramify's programs"
+		remedy := "put it beside ramify or on PATH; the tarball, the .deb and `go install ./cmd/...` each have all of ramify's programs"
 		r.Checks = append(r.Checks, programCheck(own.name, path, err == nil, true, own.purpose, remedy))
 	}
 	return r

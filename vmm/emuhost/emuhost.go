@@ -1,5 +1,5 @@
 // Package emuhost runs a program on a fresh emulated host: a Linux whose CPU QEMU emulates, and whose /dev/kvm runs Linux
-// guests. It lets tests of code that embeds package vmm run on machines whose own KVM cannot.
+// guests. It is the inside of ramify-emulate, and makes no promise to other programs.
 //
 // The calling executable becomes that host's init, so its main function begins with:
 //

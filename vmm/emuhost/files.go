@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ramify-vmm/ramify/vmm/internal/emulated"
+	"github.com/ramify-vmm/ramify/guest"
 )
 
 // filesDir is the folder of the host's disk that mirrors the command's files. They are put there as the disk is made,
@@ -22,7 +22,7 @@ const filesDir = "files"
 // listFiles returns every file and folder that the command needs. Symbolic links stand for what they point at.
 func listFiles(c Command) ([]string, error) {
 	programs := append([]string{c.Path}, c.Tools...)
-	libraries, err := emulated.SharedLibraries(programs...)
+	libraries, err := guest.SharedLibraries(programs...)
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ package apt
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -45,7 +46,7 @@ type Client struct {
 // Open brings the private package lists up to date.
 func Open(ctx context.Context, progress func(string)) (*Client, error) {
 	if _, err := tool.Find("apt-get", "apt"); err != nil {
-		return nil, fmt.Errorf("%w; on another distribution, bring a kernel and an image of your own", err)
+		return nil, errors.New("this machine has no apt-get to fetch Debian's packages with")
 	}
 	state, err := cache.Open("apt")
 	if err != nil {

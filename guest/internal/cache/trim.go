@@ -15,7 +15,7 @@ func (s Shelf) Touch(entry string) {
 	_ = os.Chtimes(s.Path(entry), time.Now(), time.Time{})
 }
 
-// Trim removes the files that are not among the keep most recently used. It
+// Trim removes the entries that are not among the keep most recently used. It
 // spares those used within grace, whose callers may have yet to open them.
 func (s Shelf) Trim(keep int, grace time.Duration) {
 	type use struct {
@@ -33,7 +33,7 @@ func (s Shelf) Trim(keep int, grace time.Duration) {
 	slices.SortFunc(uses, func(a, b use) int { return b.at.Compare(a.at) })
 	for _, u := range uses[min(keep, len(uses)):] {
 		if time.Since(u.at) > grace {
-			_ = os.Remove(u.path)
+			_ = os.RemoveAll(u.path)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"debug/elf"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -17,6 +18,8 @@ import (
 
 // BuiltinList is the file that names the modules which are part of the kernel.
 const BuiltinList = "modules.builtin"
+
+const ext4Checksum = "crc32c_generic"
 
 // A Module is an uncompressed .ko file.
 type Module struct {
@@ -36,14 +39,10 @@ func Name(file string) string {
 // canonical follows the kernel, for which dashes and underscores are the same.
 func canonical(name string) string { return strings.ReplaceAll(name, "-", "_") }
 
-// Resolve reads the named modules from dir, a flat folder of module files and
-// BuiltinList. Each comes after those that it needs; built-in ones are left out.
+// Resolve reads the named modules from dir, a tree of module files with BuiltinList
+// at its top. Each comes after those that it needs; built-in ones are left out.
 func Resolve(dir string, names []string) ([]Module, error) {
 	builtin, err := os.ReadFile(filepath.Join(dir, BuiltinList))
-	if err != nil {
-		return nil, err
-	}
-	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -51,8 +50,12 @@ func Resolve(dir string, names []string) ([]Module, error) {
 	for _, file := range strings.Fields(string(builtin)) {
 		r.seen[Name(file)] = true
 	}
-	for _, e := range entries {
-		r.files[Name(e.Name())] = filepath.Join(dir, e.Name())
+	err = fs.WalkDir(os.DirFS(dir), ".", func(file string, _ fs.DirEntry, err error) error {
+		r.files[Name(file)] = filepath.Join(dir, file)
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
 	if err := r.add(names); err != nil {
 		return nil, err
@@ -80,6 +83,10 @@ func (r *resolver) add(names []string) error {
 		data, needs, err := read(file)
 		if err != nil {
 			return fmt.Errorf("read %s: %w", file, err)
+		}
+		// ext4 asks for its checksum only as it mounts, and of a modprobe that is not there.
+		if _, ok := r.files[ext4Checksum]; ok && name == "ext4" {
+			needs = append(needs, ext4Checksum)
 		}
 		if err := r.add(needs); err != nil {
 			return err

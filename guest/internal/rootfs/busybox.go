@@ -10,7 +10,11 @@ import (
 
 // linkApplets lets busybox stand in for each command that the image lacks.
 func (r *root) linkApplets(ctx context.Context) error {
-	list, err := tool.Call{Program: r.stagedPath("bin/busybox"), Package: "busybox-static", Args: []string{"--list-full"}}.Output(ctx)
+	return r.linkAppletsOf(ctx, r.stagedPath("bin/busybox"))
+}
+
+func (r *root) linkAppletsOf(ctx context.Context, busybox string) error {
+	list, err := tool.Call{Program: busybox, Package: "busybox-static", Args: []string{"--list-full"}}.Output(ctx)
 	if err != nil {
 		return err
 	}

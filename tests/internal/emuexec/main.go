@@ -18,11 +18,8 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"path/filepath"
-	"strings"
 	"syscall"
 
-	"github.com/ramify-vmm/ramify/guest"
 	"github.com/ramify-vmm/ramify/vmm/doctor"
 	"github.com/ramify-vmm/ramify/vmm/emuhost"
 )
@@ -74,7 +71,7 @@ func run() (int, error) {
 	if have >= level && os.Getenv("RAMIFY_HOST") != doctor.Emulated {
 		return 0, fmt.Errorf("run %s: %w", program, syscall.Exec(program, flag.Args(), os.Environ()))
 	}
-	command, err := describe(program, flag.Args()[1:], os.Environ())
+	command, err := emuhost.Describe(program, flag.Args()[1:], os.Environ())
 	if err != nil {
 		return 0, err
 	}
@@ -88,44 +85,4 @@ func levelName(level doctor.Level) string {
 		}
 	}
 	return "none"
-}
-
-// describe gathers what a test binary expects around it.
-func describe(program string, args, environment []string) (emuhost.Command, error) {
-	c := emuhost.Command{Args: args, Stdout: os.Stdout, Stderr: os.Stderr}
-	var err error
-	if c.Dir, err = os.Getwd(); err != nil {
-		return c, err
-	}
-	absolute := func(path string) string {
-		if filepath.IsAbs(path) {
-			return path
-		}
-		return filepath.Join(c.Dir, path)
-	}
-	include := func(path string) {
-		if _, err := os.Stat(path); err == nil {
-			c.Files = append(c.Files, absolute(path))
-		}
-	}
-	c.Path = absolute(program)
-	include("testdata")
-	for _, variable := range environment {
-		name, value, _ := strings.Cut(variable, "=")
-		switch {
-		case name == "RAMIFY_HOST", name == "RAMIFY_HOME": // these speak of the real host
-		case strings.HasPrefix(name, "RAMIFY_TEST_"):
-			include(value)
-			fallthrough
-		case strings.HasPrefix(name, "RAMIFY_"), name == "GODEBUG", name == "GOTRACEBACK", name == "GORACE":
-			c.Env = append(c.Env, variable)
-		}
-	}
-	// The host brings ramify-worker along by itself.
-	for _, name := range []string{"ramify", "ramify-agent"} {
-		if tool, err := guest.Program(name); err == nil {
-			c.Tools = append(c.Tools, absolute(tool))
-		}
-	}
-	return c, nil
 }

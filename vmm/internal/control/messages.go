@@ -116,7 +116,7 @@ type Request struct {
 	Follow bool `json:",omitempty"`
 
 	Watch trace.Options `json:",omitzero"`
-	Port uint16 `json:",omitempty"`
+	Port  uint16        `json:",omitempty"`
 }
 
 // A Reply holds the results of every Op.

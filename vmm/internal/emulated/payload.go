@@ -9,7 +9,7 @@ import (
 )
 
 // modules are loaded by PID 1, each after those that it depends on.
-var modules = []string{"virtio_mmio", "virtio_blk", "virtio_console", "virtio_balloon", "kvm-amd"}
+var modules = []string{"virtio_mmio", "virtio_blk", "virtio_console", "virtio_balloon", "ext4", "kvm-amd"}
 
 // findPayload returns the paths of the emulated host's kernel and initramfs. The kernel is the ELF file, which spares the
 // emulated CPU decompressing it.
@@ -29,7 +29,7 @@ func findPayload(ctx context.Context, progress func(string)) (kernel, initramfs 
 		files[binDir[1:]+"/ramify-worker"] = worker
 		programs = append(programs, worker)
 	}
-	libraries, err := SharedLibraries(programs...)
+	libraries, err := guest.SharedLibraries(programs...)
 	if err != nil {
 		return "", "", err
 	}

@@ -34,7 +34,7 @@ const (
 // Check returns an error that names the package to install if QEMU is missing.
 func Check() error {
 	if _, err := exec.LookPath(Program); err != nil {
-		return errors.New("the emulated host needs " + Program + ", which is not on PATH: install the package qemu-system-x86")
+		return errors.New("the emulated host needs " + Program + ", which is not on PATH: install the package qemu-system-x86 (on Fedora, qemu-system-x86-core)")
 	}
 	return nil
 }

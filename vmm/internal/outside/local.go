@@ -118,6 +118,9 @@ func locate(ctx context.Context, asset string, progress func(string)) (string, e
 	if name, ok := strings.CutPrefix(asset, imagePrefix); ok {
 		return guest.Image(ctx, name, progress)
 	}
+	if release, ok := strings.CutPrefix(asset, InitramfsFor("")); ok {
+		return guest.AgentInitramfsFor(ctx, release)
+	}
 	if asset != Kernel && asset != Initramfs {
 		return "", fmt.Errorf("asset %q: %w", asset, errors.ErrUnsupported)
 	}

@@ -17,6 +17,9 @@ const (
 
 const imagePrefix = "image/"
 
+// InitramfsFor returns the asset name of the initramfs for a caller's own kernel.
+func InitramfsFor(release string) string { return Initramfs + "@" + release }
+
 // Image returns the asset name of a built-in image.
 func Image(name string) string { return imagePrefix + name }
 

@@ -51,7 +51,8 @@ func (a *assets) prepare(ctx context.Context, name string, progress Progress) (a
 	}}, nil
 }
 
-func (a *assets) open(ctx context.Context, name, key string) (*os.File, error) {
+func (a *assets) open(ctx context.Context, variant, key string) (*os.File, error) {
+	name, _, _ := strings.Cut(variant, "@")
 	if err := a.turns[name].take(ctx); err != nil {
 		return nil, err
 	}
@@ -61,7 +62,7 @@ func (a *assets) open(ctx context.Context, name, key string) (*os.File, error) {
 	if f, err := os.Open(path); err == nil {
 		return f, nil
 	}
-	content, err := a.host.Open(ctx, name)
+	content, err := a.host.Open(ctx, variant)
 	if err != nil {
 		return nil, err
 	}

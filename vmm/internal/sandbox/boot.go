@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 
+	"github.com/ramify-vmm/ramify/guest"
 	"github.com/ramify-vmm/ramify/guest/size"
 	"github.com/ramify-vmm/ramify/guest/workload"
 	"github.com/ramify-vmm/ramify/snapshot"
@@ -121,6 +122,7 @@ func (m *Manager) orderLinux(req api.CreateRequest, kernel io.ReadCloser) (order
 func (m *Manager) bootLinux(ctx context.Context, l *launch, req api.CreateRequest, kernel io.ReadCloser, progress Progress) (err error) {
 	b := l.berths[0]
 	r := recipe{cpu: b.record.CPU, shape: b.record.shape()}
+	initramfs := outside.Initramfs
 	if kernel != nil {
 		file, err := m.store.TempFile()
 		if err != nil {
@@ -130,10 +132,11 @@ func (m *Manager) bootLinux(ctx context.Context, l *launch, req api.CreateReques
 		if r.kernel, err = receiveKernel(ctx, file, kernel); err != nil {
 			return err
 		}
+		initramfs = outside.InitramfsFor(guest.KernelRelease(file))
 	} else if r.kernel, err = m.assets.prepare(ctx, outside.Kernel, progress); err != nil {
 		return err
 	}
-	if r.initramfs, err = m.assets.prepare(ctx, outside.Initramfs, progress); err != nil {
+	if r.initramfs, err = m.assets.prepare(ctx, initramfs, progress); err != nil {
 		return err
 	}
 	if r.image, err = m.prepareImage(ctx, b.record.Image, progress); err != nil {

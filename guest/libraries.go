@@ -1,4 +1,4 @@
-package emulated
+package guest
 
 import (
 	"debug/elf"
@@ -11,16 +11,16 @@ import (
 )
 
 // libraryDirs are where the C library's loader looks on the common distributions.
-var libraryDirs = []string{"/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib"}
+var libraryDirs = []string{"/usr/lib/x86_64-linux-gnu", "/lib/x86_64-linux-gnu", "/usr/lib64", "/lib64", "/usr/lib", "/lib"}
 
-// SharedLibraries returns the loader and the libraries that must be at the same paths on the emulated host for programs
+// SharedLibraries returns the loader and the libraries that another root must have, at the same paths, for programs
 // to start there. A static program needs none, but Go links with the C library wherever cgo is left on.
 func SharedLibraries(programs ...string) ([]string, error) {
 	files := slices.Clone(programs)
 	for i := 0; i < len(files); i++ {
 		needed, err := needs(files[i])
 		if err != nil {
-			return nil, fmt.Errorf("prepare %s for the emulated host: %w", files[i], err)
+			return nil, fmt.Errorf("find the libraries of %s: %w", files[i], err)
 		}
 		for _, path := range needed {
 			if !slices.Contains(files, path) {
@@ -60,7 +60,12 @@ func needs(path string) ([]string, error) {
 		if i < 0 {
 			return nil, fmt.Errorf("it needs %s, which is in no usual folder: build it with CGO_ENABLED=0", name)
 		}
-		paths = append(paths, filepath.Join(libraryDirs[i], name))
+		// On Arch the lib64 folders are links, and the loader looks only where they lead.
+		dir, err := filepath.EvalSymlinks(libraryDirs[i])
+		if err != nil {
+			return nil, err
+		}
+		paths = append(paths, filepath.Join(dir, name))
 	}
 	return paths, nil
 }

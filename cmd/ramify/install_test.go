@@ -1,0 +1,73 @@
+package main
+
+import (
+	"os"
+	"runtime/debug"
+	"strings"
+	"testing"
+)
+
+func completions(t *testing.T, line string) string {
+	t.Helper()
+	var out, errs strings.Builder
+	if code := run(t.Context(), strings.Split("__complete "+line, " "), strings.NewReader(""), &out, &errs); code != 0 {
+		t.Fatalf("%q: exit code %d: %s", line, code, &errs)
+	}
+	return strings.Join(strings.Fields(out.String()), " ")
+}
+
+// The last word of a completion is :4 where the shell must not offer files, and :0 where it should.
+func TestNamesAreCompleted(t *testing.T) {
+	for line, want := range map[string]string{
+		"exec w":           "web worker :4",
+		"exec web -- ":     ":4",
+		"rm web ":          "db worker :4",
+		"rollback web ":    "t1 :4",
+		"snapshot verify ": "t1 :4",
+		"boot ":            "busybox mine python :4",
+		"image rm ":        "mine :4",
+		"image import ":    ":0",
+		"pool rm ":         "warm :4",
+		"pool create ":     ":4",
+	} {
+		t.Run(line, func(t *testing.T) {
+			fakeDaemon(t, map[string]string{
+				"GET /v1/sandboxes": `[{"name":"web"},{"name":"worker"},{"name":"db"},{"name":"w\nx"}]`,
+				"GET /v1/snapshots": `[{"tag":"t1"}]`,
+				"GET /v1/images":    `[{"name":"mine"}]`,
+				"GET /v1/pools":     `[{"name":"warm"}]`,
+			})
+			if got := completions(t, line); got != want {
+				t.Errorf("got %q, want %q", got, want)
+			}
+		})
+	}
+}
+
+func TestCompletionStartsNoDaemon(t *testing.T) {
+	home := t.TempDir()
+	t.Setenv("RAMIFY_HOME", home)
+	t.Setenv("RAMIFY_URL", "")
+	if got := completions(t, "exec ") + " " + completions(t, "boot p"); got != ":4 python :4" {
+		t.Errorf("got %q", got)
+	}
+	if left, err := os.ReadDir(home); len(left) > 0 || err != nil {
+		t.Errorf("the home holds %v, %v", left, err)
+	}
+}
+
+func TestBuildNamesItsCommit(t *testing.T) {
+	checkout := []debug.BuildSetting{{Key: "vcs.revision", Value: "abc"}, {Key: "vcs.modified", Value: "true"}}
+	for _, c := range []struct {
+		settings []debug.BuildSetting
+		want     build
+	}{
+		{checkout, build{Version: "v1.2.0+dirty", Commit: "abc", Modified: true}},
+		{nil, build{Version: "v0.0.0-20260102030405-0123456789ab", Commit: "0123456789ab"}},
+		{nil, build{Version: "v1.2.0"}},
+	} {
+		if got := buildOf(c.want.Version, &debug.BuildInfo{Settings: c.settings}); got != c.want {
+			t.Errorf("got %+v, want %+v", got, c.want)
+		}
+	}
+}

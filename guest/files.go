@@ -1,0 +1,124 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+)
+
+// DirVariable is the environment variable that names a folder for [Open] to
+// take its files from.
+const DirVariable = "RAMIFY_GUEST_DIR"
+
+const (
+	kernelFile    = "kernel"
+	initramfsFile = "initramfs"
+	imageSuffix   = ".ext4"
+)
+
+// Files are what a machine of package vmm boots Linux from.
+type Files struct {
+	Kernel, Initramfs, Image *os.File
+}
+
+// Open returns the files of a guest with ramify's agent and a built-in image,
+// which it prepares as [FindKernel], [AgentInitramfs] and [Image] do.
+//
+// If RAMIFY_GUEST_DIR is set it prepares nothing, and opens "kernel",
+// "initramfs" and the image's name with ".ext4" in that folder. [Save] fills one.
+func Open(ctx context.Context, image string, progress func(string)) (*Files, error) {
+	paths, err := locate(ctx, []string{image}, progress)
+	if err != nil {
+		return nil, err
+	}
+	f := &Files{}
+	for name, file := range map[string]**os.File{kernelFile: &f.Kernel, initramfsFile: &f.Initramfs, image + imageSuffix: &f.Image} {
+		if *file, err = os.Open(paths[name]); err != nil {
+			return nil, errors.Join(fmt.Errorf("open the guest's files: %w", err), f.Close())
+		}
+	}
+	return f, nil
+}
+
+// Close closes the files. A machine that has booted from them runs on.
+func (f *Files) Close() (err error) {
+	for _, file := range []*os.File{f.Kernel, f.Initramfs, f.Image} {
+		if file != nil {
+			err = errors.Join(err, file.Close())
+		}
+	}
+	return err
+}
+
+// Save copies what [Open] needs for these images into dir, which it makes. With
+// that folder a program runs where there is no network and nothing of ramify.
+func Save(ctx context.Context, dir string, images []string, progress func(string)) error {
+	paths, err := locate(ctx, images, progress)
+	if err != nil {
+		return err
+	}
+	err = os.MkdirAll(dir, 0o755)
+	for name, path := range paths {
+		if err == nil {
+			err = errors.Join(replaceFile(filepath.Join(dir, name), path), ctx.Err())
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("save the guest's files: %w", err)
+	}
+	return nil
+}
+
+// replaceFile never writes into dst, which may be a running machine's image.
+func replaceFile(dst, src string) error {
+	in, err := os.Open(src)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	draft := dst + ".new"
+	defer func() { _ = os.Remove(draft) }() // it is gone if all went well
+	if err := writeFile(draft, func(w io.Writer) error {
+		_, err := io.Copy(w, in)
+		return err
+	}); err != nil {
+		return err
+	}
+	return os.Rename(draft, dst)
+}
+
+// locate returns the files' paths by their names in a folder of [Save].
+func locate(ctx context.Context, images []string, progress func(string)) (paths map[string]string, err error) {
+	paths = map[string]string{}
+	if dir := os.Getenv(DirVariable); dir != "" {
+		names := []string{kernelFile, initramfsFile}
+		for _, image := range images {
+			if filepath.Base(image) != image {
+				return nil, unknownImage(image)
+			}
+			names = append(names, image+imageSuffix)
+		}
+		for _, name := range names {
+			paths[name] = filepath.Join(dir, name)
+			if _, err := os.Stat(paths[name]); err != nil {
+				return nil, fmt.Errorf("%s names a folder without the guest's %s: %w; ramify-emulate takes the image's name with -image", DirVariable, name, err)
+			}
+		}
+		return paths, nil
+	}
+	for _, image := range images {
+		if paths[image+imageSuffix], err = Image(ctx, image, progress); err != nil {
+			return nil, err
+		}
+	}
+	kernel, err := FindKernel(ctx, progress)
+	if err != nil {
+		return nil, err
+	}
+	paths[kernelFile] = kernel.ELF
+	paths[initramfsFile], err = AgentInitramfs(ctx, kernel)
+	return paths, err
+}

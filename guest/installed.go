@@ -1,0 +1,171 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/guest/internal/bzimage"
+	"github.com/ramify-vmm/ramify/guest/internal/cache"
+	"github.com/ramify-vmm/ramify/guest/internal/kmod"
+)
+
+// systemRoot is where the machine's own kernels are looked for.
+var systemRoot = "/"
+
+// oldestLinux has cgroup.kill, which the agent needs.
+var oldestLinux = []int{5, 14}
+
+// Each upgrade of the machine brings another kernel, so old copies must go.
+const (
+	installedKept  = 3
+	installedGrace = 5 * time.Minute
+)
+
+// An installed kernel lies outside the cache.
+type installed struct {
+	release string
+	image   string
+	modules string // empty if it has none
+}
+
+// findInstalled returns the running kernel or else the newest, among those that
+// a guest can boot and this user can read.
+func findInstalled() (installed, error) {
+	lists, _ := fs.Glob(os.DirFS(systemRoot), "lib/modules/*/"+kmod.BuiltinList)
+	merged, _ := fs.Glob(os.DirFS(systemRoot), "usr/lib/modules/*/"+kmod.BuiltinList)
+	var releases []string
+	for _, list := range append(lists, merged...) {
+		releases = append(releases, filepath.Base(filepath.Dir(list)))
+	}
+	slices.SortFunc(releases, func(a, b string) int { return slices.Compare(numbersIn(b), numbersIn(a)) })
+	var system unix.Utsname
+	if unix.Uname(&system) == nil {
+		if running := unix.ByteSliceToString(system.Release[:]); slices.Contains(releases, running) {
+			releases = slices.Insert(releases, 0, running)
+		}
+	}
+
+	var obstacle error
+	for _, release := range releases {
+		modules := modulesUnder(release, systemRoot)
+		// Fedora and Arch keep the kernel with its modules, Debian and Ubuntu in /boot.
+		for _, image := range []string{filepath.Join(modules, "vmlinuz"), filepath.Join(systemRoot, "boot", "vmlinuz-"+release)} {
+			k, err := examineKernel(image)
+			if err == nil {
+				return k, nil
+			}
+			if obstacle == nil && !errors.Is(err, fs.ErrNotExist) {
+				obstacle = err
+			}
+		}
+	}
+	if obstacle != nil {
+		return installed{}, obstacle
+	}
+	return installed{}, fmt.Errorf("no kernel is installed with its modules; install one, or name a kernel's file in %s", kernelVariable)
+}
+
+// examineKernel looks for the file's modules in the tree that it lies in, and
+// then in the machine's own.
+func examineKernel(image string) (installed, error) {
+	image, err := filepath.Abs(image)
+	if err != nil {
+		return installed{}, err
+	}
+	f, err := os.Open(image)
+	if errors.Is(err, fs.ErrPermission) {
+		return installed{}, fmt.Errorf("%w; let everyone read it: sudo chmod a+r %s", err, image)
+	} else if err != nil {
+		return installed{}, err
+	}
+	defer f.Close()
+	release := KernelRelease(f)
+	if release == "" {
+		return installed{}, fmt.Errorf("%s is no Linux kernel: want a bzImage (vmlinuz) or an ELF file (vmlinux)", image)
+	}
+	if slices.Compare(numbersIn(release), oldestLinux) < 0 {
+		return installed{}, fmt.Errorf("%s is Linux %s; install %d.%d or later", image, release, oldestLinux[0], oldestLinux[1])
+	}
+	dir := filepath.Dir(image)
+	if filepath.Base(dir) == release && hasModules(dir) {
+		return installed{release, image, dir}, nil
+	}
+	return installed{release, image, modulesUnder(release, filepath.Dir(dir), systemRoot)}, nil
+}
+
+// modulesUnder returns the first folder of that release's modules, or "".
+func modulesUnder(release string, roots ...string) string {
+	for _, root := range roots {
+		for _, lib := range []string{"usr/lib", "lib"} {
+			if dir := filepath.Join(root, lib, "modules", release); hasModules(dir) {
+				return dir
+			}
+		}
+	}
+	return ""
+}
+
+func hasModules(dir string) bool { return stamp(filepath.Join(dir, kmod.BuiltinList)) != "" }
+
+// stamp changes when a file is replaced, and is empty if there is none.
+func stamp(path string) string {
+	info, err := os.Stat(path)
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprintf("%x-%x", info.Size(), info.ModTime().UnixNano())
+}
+
+var digits = regexp.MustCompile(`\d+`)
+
+func numbersIn(release string) (numbers []int) {
+	for _, text := range digits.FindAllString(release, -1) {
+		n, _ := strconv.Atoi(text) // one that is too large becomes the largest
+		numbers = append(numbers, n)
+	}
+	return numbers
+}
+
+func (k installed) entry() string { return k.release + "-" + stamp(k.image) }
+
+// adopt unpacks the kernel into the cache. Its modules are large and stay where they are.
+func (k installed) adopt(ctx context.Context, shelf cache.Shelf, progress func(string)) (*Kernel, error) {
+	shelf.Touch(k.entry())
+	dir, err := shelf.Ensure(ctx, k.entry(), progress, func(dst string) error {
+		progress("unpacking " + k.image)
+		shelf.Trim(installedKept-1, installedGrace)
+		image, err := os.ReadFile(k.image)
+		if err != nil {
+			return err
+		}
+		copied := kernelIn(dst, k.release)
+		if err := errors.Join(os.Mkdir(dst, 0o755), os.WriteFile(copied.BzImage, image, 0o644)); err != nil {
+			return err
+		}
+		// A kernel that cannot be unpacked here unpacks itself.
+		if writeFile(copied.ELF, func(w io.Writer) error { return bzimage.Extract(w, image) }) != nil {
+			return os.Remove(copied.ELF)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("copy the kernel %s: %w", k.image, err)
+	}
+	kernel := kernelIn(dir, k.release)
+	kernel.modules = k.modules
+	if stamp(kernel.ELF) == "" {
+		kernel.ELF = kernel.BzImage
+	}
+	return kernel, nil
+}
