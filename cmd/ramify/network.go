@@ -12,14 +12,14 @@ import (
 // addNetworkFlags adds the flags of every command that makes VMs. The daemon judges their values.
 func addNetworkFlags(cmd *cobra.Command, n *api.Network) {
 	f := cmd.Flags()
-	f.VarP(listFlag(&n.Publish, "HOST:GUEST"), "publish", "p", "publish a TCP port on loopback, or on ADDRESS:HOST:GUEST; GUEST alone takes any free port")
+	f.VarP(textsFlag(&n.Publish, "HOST:GUEST"), "publish", "p", "publish a TCP port on loopback, or on ADDRESS:HOST:GUEST; GUEST alone takes any free port")
 	f.Var(nameFlag(&n.Egress.Net, "NET"), "net", "what the guest reaches without a rule: public (the internet) or none (default public, or as inherited)")
-	f.Var(listFlag(&n.Egress.Allow, "RULE"), "allow", "let the guest reach this, such as example.com:443, '*.example.com', 10.0.0.0/8 or host:5432")
-	f.Var(listFlag(&n.Egress.Deny, "RULE"), "deny", "keep the guest from this, whatever is allowed; :25 is a port at any address")
+	f.Var(textsFlag(&n.Egress.Allow, "RULE"), "allow", "let the guest reach this, such as example.com:443, '*.example.com', 10.0.0.0/8 or host:5432")
+	f.Var(textsFlag(&n.Egress.Deny, "RULE"), "deny", "keep the guest from this, whatever is allowed; :25 is a port at any address")
 }
 
-// listFlag adds values each time that it is given, and splits them at commas.
-func listFlag(values *[]string, kind string) *parsed[[]string] {
+// textsFlag adds values each time that it is given, and splits them at commas.
+func textsFlag(values *[]string, kind string) *parsed[[]string] {
 	return &parsed[[]string]{value: values, kind: kind, parse: func(text string) ([]string, error) {
 		return append(*values, strings.Split(text, ",")...), nil
 	}}

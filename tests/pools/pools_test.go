@@ -112,7 +112,7 @@ func TestFiftyClaimsFromABrokenPoolAllWork(t *testing.T) {
 				}
 				must(t, h.api.Remove(t.Context(), s.ID))
 			}
-			if p := h.full(); p.Failures < claims || p.Hits+p.Misses != claims || p.Claimed != 0 || delayed > max(claims/5, 3) {
+			if p := h.full(); p.Failures < int64(claims) || p.Hits+p.Misses != int64(claims) || p.Claimed != 0 || delayed > max(claims/5, 3) {
 				t.Errorf("%d claims met a broken VM, and the pool is %+v", delayed, p)
 			}
 			h.Must("shutdown", "--discard")

@@ -45,9 +45,11 @@ func newBareVM(system *kvm.System, memory int64) (_ *bareVM, err error) {
 		return nil, err
 	}
 	b.undo = append(b.undo, vm.Close)
-	if err := b.mem.Attach(vm); err != nil {
+	detach, err := b.mem.Attach(vm, dirtylog.Bitmap())
+	if err != nil {
 		return nil, err
 	}
+	b.undo = append(b.undo, detach)
 	if b.cpus, err = cpu.New(system, vm, 1); err != nil {
 		return nil, err
 	}
@@ -102,7 +104,7 @@ func newSpinner(ctx context.Context, system *kvm.System, memory int64) (*spinner
 	}
 	entry, err := loader.Load(b.mem, loader.Options{Kernel: io.NewSectionReader(bytes.NewReader(program), 0, int64(len(program)))})
 	if err == nil {
-		err = b.cpus.Reset(entry.Apply)
+		err = b.cpus.Reset("", entry.Apply)
 	}
 	if err != nil {
 		return nil, errors.Join(err, b.close())

@@ -18,7 +18,7 @@ func writing(pages ...int) (set vmm.WorkingSet) {
 
 func TestWorkingSetsPassToKinAndDoNotGrow(t *testing.T) {
 	var sets workingSets
-	of := func(snapshot string) kin { return kin{"busybox", shape{256 * mib, 1}, snapshot} }
+	of := func(snapshot string) kin { return kin{"busybox", shape{memory: 256 * mib, cpus: 1}, snapshot} }
 	want := func(k kin, pages int, learn bool) *vmm.WorkingSet {
 		t.Helper()
 		set, learns := sets.advise(k)
@@ -34,7 +34,7 @@ func TestWorkingSetsPassToKinAndDoNotGrow(t *testing.T) {
 
 	sets.learn(of("a"), want(of("a"), 0, true), writing(500))
 	want(of("a"), 500, false)
-	want(kin{"python", shape{256 * mib, 1}, "other"}, 0, true)
+	want(kin{"python", shape{memory: 256 * mib, cpus: 1}, "other"}, 0, true)
 
 	want(of("b"), 500, false)
 	sets.learn(of("b"), want(of("b"), 500, true), writing(550))
