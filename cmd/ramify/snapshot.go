@@ -24,7 +24,7 @@ func (a *app) snapshot() *cobra.Command {
 		Example: `  ramify snapshot create a t1
   ramify snapshot ls`,
 	}, a.snapshotCreate(), a.snapshotLs(), a.snapshotInfo(), a.snapshotRm(), a.snapshotVerify(), a.snapshotDiff(), a.snapshotCompact(),
-		a.snapshotExport(), a.snapshotImport(), a.snapshotPush(), a.snapshotPull())
+		a.snapshotExport(), a.snapshotImport())
 }
 
 func (a *app) snapshotCreate() *cobra.Command {
