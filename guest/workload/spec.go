@@ -16,7 +16,7 @@ import (
 // A Kind is what the guest does between commands.
 type Kind uint8
 
-// The kinds of workload. Those from Touch on begin by writing all their pages.
+// The kinds of workload. Each begins by writing all its pages, if it has any.
 const (
 	Idle   Kind = iota // waits, and costs no CPU
 	Spin               // runs with no exit and no write
@@ -27,27 +27,27 @@ const (
 
 var kindNames = []string{Idle: "idle", Spin: "spin", Touch: "touch", Churn: "churn", Random: "random"}
 
-func (k Kind) writes() bool { return k >= Touch }
+func (k Kind) needsSize() bool { return k >= Touch }
 
 // Spec is a workload.
 type Spec struct {
 	Kind Kind
-	Size int64 // the bytes that it writes; zero for Idle and Spin
+	Size int64 // the bytes that it writes; zero for Idle, and optional for Spin
 }
 
-// Parse reads "idle", "spin", "touch:SIZE", "churn:SIZE" or "random:SIZE".
+// Parse reads "idle", "spin", "spin:SIZE", "touch:SIZE", "churn:SIZE" or "random:SIZE".
 func Parse(s string) (Spec, error) {
 	name, amount, hasSize := strings.Cut(s, ":")
 	name = strings.ToLower(strings.TrimSpace(name))
 	index := slices.Index(kindNames, name)
 	if index < 0 {
-		return Spec{}, fmt.Errorf("unknown workload %q: choose idle, spin, touch:SIZE, churn:SIZE or random:SIZE", s)
+		return Spec{}, fmt.Errorf("unknown workload %q: choose idle, spin, spin:SIZE, touch:SIZE, churn:SIZE or random:SIZE", s)
 	}
 	kind := Kind(index)
 	switch {
-	case kind.writes() && !hasSize:
+	case kind.needsSize() && !hasSize:
 		return Spec{}, fmt.Errorf("workload %s needs a size, as in %[1]s:64M", name)
-	case !kind.writes() && hasSize:
+	case kind == Idle && hasSize:
 		return Spec{}, fmt.Errorf("workload %s takes no size: leave out %q", name, ":"+amount)
 	case !hasSize:
 		return Spec{Kind: kind}, nil
@@ -64,7 +64,7 @@ func (s Spec) String() string {
 	if int(s.Kind) >= len(kindNames) {
 		return fmt.Sprintf("kind %d", s.Kind)
 	}
-	if !s.Kind.writes() {
+	if !s.Kind.needsSize() && s.Size == 0 {
 		return kindNames[s.Kind]
 	}
 	n, unit := s.Size, 0
@@ -81,7 +81,7 @@ func (s Spec) Check(memory int64) error {
 		return fmt.Errorf("the workload guest needs from %s to %s of memory, in whole pages, and was given %s",
 			size.Format(minMemory), size.Format(maxMemory), size.Format(memory))
 	}
-	if int(s.Kind) >= len(kindNames) || s.Size < 0 || s.Kind.writes() != (s.Size > 0) {
+	if int(s.Kind) >= len(kindNames) || s.Size < 0 || s.Kind != Spin && s.Kind.needsSize() != (s.Size > 0) {
 		return fmt.Errorf("no workload has kind %d and size %d", s.Kind, s.Size)
 	}
 	if room := usableArea(memory).bytes(); s.Size > room {

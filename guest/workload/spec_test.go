@@ -7,7 +7,7 @@ import (
 
 func TestParse(t *testing.T) {
 	for text, want := range map[string]Spec{
-		"idle": {Idle, 0}, " Spin ": {Spin, 0}, "touch:64": {Touch, 64 << 20},
+		"idle": {Idle, 0}, " Spin ": {Spin, 0}, "spin:250M": {Spin, 250 << 20}, "touch:64": {Touch, 64 << 20},
 		"CHURN: 1.5 GiB": {Churn, 3 << 29}, "random:1025B": {Random, 1025}, "touch:1T": {Touch, 1 << 40},
 	} {
 		if got, err := Parse(text); got != want || err != nil {
