@@ -36,8 +36,9 @@ func TestRegistersIdentifyEachDevice(t *testing.T) {
 		var features []uint32
 		for half := range uint32(3) {
 			d.set(0x14, half)
-			features = append(features, d.get(0x10)&^(1<<24-1)) // without the device's own
+			features = append(features, d.get(0x10))
 		}
+		features[0] &^= 1<<24 - 1 // the device's own
 		equal(t, "features", features, []uint32{3 << 28, 1, 0})
 		d.set(0x30, 3)
 		equal(t, "size of a missing queue", d.get(0x34), 0)

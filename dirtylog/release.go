@@ -22,6 +22,9 @@ func (m *Memory) Release(gpa, n uint64) error {
 	if err != nil {
 		return err
 	}
+	if err := m.access(offset, 0, func([]byte) error { return nil }); err != nil {
+		return err
+	}
 	first := (offset + PageSize - 1) / PageSize
 	whole := Run{first, (offset+int(n))/PageSize - first}
 

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 
 	"github.com/ramify-vmm/ramify/guest/internal/compress"
+	"github.com/ramify-vmm/ramify/guest/internal/container"
 	"github.com/ramify-vmm/ramify/guest/internal/ext4"
 )
 
@@ -27,17 +28,16 @@ var (
 		"of a whole disk, give only the root partition")
 	errCutTar = errors.New("the archive is cut short; copy it again")
 	errEmpty  = errors.New("the archive or folder holds no files")
-	errLayers = errors.New("this archive holds a container image's layers, not a root file system; " +
-		"use `docker export` in place of `docker save`")
 )
 
 // MakeImage reads a tar or an ext4 file, either of them plain or compressed
 // with gzip, zstd or xz, and writes an ext4 file to dst. On an error dst is as
 // it was. An image holds at most 64 GiB, and a tar at most a million files.
 //
-// From a tar it keeps numeric owners, modes, times of modification, file
-// capabilities, links, FIFOs and device nodes. No name in the archive is ever
-// used on the host.
+// From a tar it keeps numeric owners, modes, times of modification, extended
+// attributes, links, FIFOs and device nodes. No name in the archive is ever used
+// on the host. A tar from `docker save`, or of an OCI layout, is flattened, and
+// its environment, folder, user and entry point are kept for the guest's agent.
 func MakeImage(ctx context.Context, src io.Reader, dst string, progress func(string)) error {
 	out, err := os.CreateTemp(filepath.Dir(dst), ".image-*")
 	if err != nil {
@@ -68,7 +68,7 @@ func convert(ctx context.Context, out *os.File, src io.Reader, progress func(str
 	// A tar comes first: its header has a checksum, while ext4's two bytes of
 	// magic could be in the first file of one.
 	if isTar(head) {
-		err = fromTar(ctx, out, in)
+		err = fromTar(ctx, out, in, progress)
 	} else {
 		err = fromExt4(out, in, head)
 	}
@@ -102,36 +102,38 @@ func fromExt4(out *os.File, in io.Reader, head []byte) error {
 	return ext4.Copy(out, in, size)
 }
 
-func fromTar(ctx context.Context, out *os.File, in io.Reader) error {
-	const volumeLabel = 'V' // GNU tar's --label
+func fromTar(ctx context.Context, out *os.File, in io.Reader, progress func(string)) error {
+	files := ext4.NewBuilder(out)
 	// archive/tar takes a stream that stops between entries for a whole one.
-	archive := tar.NewReader(endless{in})
-	image := ext4.NewBuilder(out)
-	empty := true
-	for {
-		h, err := archive.Next()
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
-			return fmt.Errorf("read the archive: %w", err)
-		}
-		if h.Typeflag == tar.TypeXGlobalHeader || h.Typeflag == volumeLabel {
-			continue
-		}
+	count, err := ext4.AddTar(tar.NewReader(endless{in}), func(h *tar.Header, content io.Reader) error {
 		// The holes of a sparse file are read without touching the stream.
-		if err := image.Add(h, contextReader{ctx, archive}); err != nil {
-			return err
-		}
-		empty = empty && h.Typeflag == tar.TypeDir
-	}
+		return files.Add(h, contextReader{ctx, content})
+	})
 	switch {
-	case empty:
+	case err != nil:
+		return err
+	case count == 0:
 		return errEmpty
-	case !image.Has("bin") && (image.Has("oci-layout") || image.Has("manifest.json") && image.Has("repositories")):
-		return errLayers
+	case !container.Is(files):
+		return files.Finish()
 	}
-	return image.Finish()
+	// The manifest may come last, so the layers are read back from out, whose name a second file takes.
+	if err := os.Remove(out.Name()); err != nil {
+		return err
+	}
+	flat, err := os.OpenFile(out.Name(), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	root, unpacked := ext4.NewBuilder(flat), &meter{progress: progress}
+	err = container.Flatten(root, files, func(layer io.Reader) io.Reader {
+		unpacked.r, unpacked.err = contextReader{ctx, layer}, nil
+		return unpacked
+	})
+	if err == nil {
+		err = root.Finish()
+	}
+	return errors.Join(err, flat.Close())
 }
 
 // endless reads a stream whose own contents say where it ends.

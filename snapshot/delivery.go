@@ -27,6 +27,9 @@ type Delivery struct {
 
 // Expect begins a delivery, and finds the layers that the store has already.
 func (st *Store) Expect(ctx context.Context, parts []Part) (*Delivery, error) {
+	if err := st.checkOpen(); err != nil {
+		return nil, err
+	}
 	if err := checkParts(parts); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnsound, err)
 	}

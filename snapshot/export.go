@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -22,8 +23,8 @@ type Export struct {
 // Export cuts s, which must stay open meanwhile, into parts. It reads each layer
 // that this Store has not yet hashed, and tells progress, which may be nil.
 func (st *Store) Export(ctx context.Context, s *Snapshot, progress func(done, total int64)) (*Export, error) {
-	if s.closed.Load() {
-		return nil, errClosed
+	if err := cmp.Or(st.checkOpen(), s.Err()); err != nil {
+		return nil, err
 	}
 	hashed := meter{tell: progress}
 	for _, l := range s.layers {

@@ -96,7 +96,7 @@ func (a *account) render(copied *dirtylog.Set, stats Stats) {
 		return
 	}
 	s := &a.snapshot
-	s.PauseMicros, s.ThrottledMicros, s.TotalMicros = stats.Pause.Microseconds(), stats.Throttled.Microseconds(), stats.Total.Microseconds()
+	s.PauseMicros, s.ThrottledMicros, s.TotalMicros = micros(stats.Pause), micros(stats.Throttled), micros(stats.Total)
 	s.Rounds = append(s.Rounds, trace.Round{Micros: s.PauseMicros, Copied: trace.PagesOf(copied)})
 	for _, seat := range a.seats {
 		select {
@@ -112,3 +112,6 @@ func (a *account) record(watchBegan time.Time) trace.Record {
 	s.AtMicros = a.began.Sub(watchBegan).Microseconds()
 	return trace.Record{Snapshot: &s}
 }
+
+// micros rounds up, as the daemon's answer about the same snapshot does.
+func micros(d time.Duration) int64 { return (d + time.Microsecond - 1).Microseconds() }

@@ -9,7 +9,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/ramify-vmm/ramify/dirtylog"
+	"github.com/ramify-vmm/ramify/dirtylog/trace"
 	"github.com/ramify-vmm/ramify/snapshot"
 )
 
@@ -90,9 +93,9 @@ func TestEveryMethodFailsAfterClose(t *testing.T) {
 	}
 	must(t, errors.Join(r.Close(), st.Close()))
 
-	samples := []any{t.Context(), s, "name", snapshot.Tag{Name: "other"}, io.Discard, strings.NewReader("data"), manifest, files}
+	samples := []any{t.Context(), trace.Options{Interval: time.Second}, s, "name", snapshot.Tag{Name: "other"}, io.Discard, strings.NewReader("data"), manifest, files}
 	callEach(t, r.Machine, samples, "Close", "Wait")
-	callEach(t, r.Memory(), nil, "Close", "Alone")
+	callEach(t, r.Memory(), []any{dirtylog.Bitmap()}, "Close", "Alone")
 	callEach(t, st, samples, "Close")
 	must(t, s.Close())
 	callEach(t, s, []any{r.Memory()}, "Close")

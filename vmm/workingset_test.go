@@ -28,8 +28,8 @@ func TestPrefetchMapsAWorkingSetAndLosesNoPage(t *testing.T) {
 	first.do("touch", "1M")
 	first.do("verify")
 	set := first.workingSet()
-	if read, written := first.setOf(set.Read), first.setOf(set.Written); written.Count() < mib || written.Has(3*mib+mib/2) || !read.Has(3*mib+mib/2) {
-		t.Fatalf("after writing the third MiB and reading the fourth, the set is %v", set)
+	if read, written := first.setOf(set.Read), first.setOf(set.Written); written.Count() < mib || written.Has(4*mib+mib/2) || !read.Has(4*mib+mib/2) {
+		t.Fatalf("after writing the fourth MiB and reading the fifth, the set is %v", set)
 	}
 
 	second := resume(t, s)

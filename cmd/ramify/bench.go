@@ -25,7 +25,10 @@ what it has made. If it is interrupted, it prints what it has measured.`,
 		a.benchChain(),
 		a.benchFanout(),
 		a.benchRollback(),
+		a.benchPeer(),
 		a.benchFloor(),
+		a.benchTrackers(),
+		a.benchIO(),
 		a.benchLoad(),
 		a.benchFirstExec(),
 	)
@@ -74,4 +77,34 @@ missed.`,
 	}
 	cmd.Flags().IntVarP(&suite.Rounds, "rounds", "n", 10, "time each of the four `N` times")
 	return a.suiteCommand(cmd, &suite.Guest, &suite)
+}
+
+func (a *app) benchTrackers() *cobra.Command {
+	var suite bench.Trackers
+	cmd := &cobra.Command{
+		Use:   "trackers",
+		Short: "Compare the ways of tracking dirty pages",
+		Long: `Give each tracker that the host has the same workloads. Time a harvest and a page's
+first write, find how much a writer is slowed, and count the pages that are missed
+or falsely dirty against a copy of memory.` + emulatedDefaults,
+		Example: `  ramify bench trackers --out results`,
+	}
+	cmd.Flags().Var(bytesFlag(&suite.Memory), "mem", "the guest's memory (default 2G)")
+	cmd.Flags().Var(bytesFlag(&suite.Written), "written", "how much it writes between two harvests (default 8M)")
+	roundsFlag(cmd, &suite.Rounds, "try each tracker N times (default 15)")
+	return a.hostedSuite(cmd, &suite)
+}
+
+func (a *app) benchIO() *cobra.Command {
+	var suite bench.IO
+	cmd := &cobra.Command{
+		Use:   "io",
+		Short: "Measure the throughput of disk, network and vsock, beside QEMU's",
+		Long: `Move data through a Linux guest's disk, network and vsock, in both directions, and
+through QEMU's virtio-blk and user networking. Nothing leaves loopback.` + emulatedDefaults,
+		Example: `  ramify bench io --amount 16M -n 3`,
+	}
+	cmd.Flags().Var(bytesFlag(&suite.Amount), "amount", "the size of each transfer (default 1G)")
+	roundsFlag(cmd, &suite.Rounds, "time each transfer N times (default 7)")
+	return a.hostedSuite(cmd, &suite)
 }

@@ -140,3 +140,21 @@ and make a VM, a write fault, and plain copies. The live pause is timed among th
 	roundsFlag(cmd, &suite.Rounds, "time each N times (default 200)")
 	return a.hostedSuite(cmd, &suite)
 }
+
+func (a *app) benchPeer() *cobra.Command {
+	var suite bench.Peer
+	cmd := &cobra.Command{
+		Use:   "peer",
+		Short: "Time a branch beside QEMU's save and restore of the same guest",
+		Long: `Branch the same guest on the same KVM with ramify and with QEMU, and time the pause
+and the way to an answering child. QEMU migrates to a file in memory, and from there
+into a process that was started ahead. With Linux, cold boots are timed too.` + emulatedDefaults,
+		Example: `  ramify bench peer --out results
+  ramify bench peer --linux -n 3`,
+	}
+	cmd.Flags().Var(sizesFlag(&suite.Sizes), "sizes", "the sizes of an idle guest (default 256M,2G,4G, and 256M for Linux)")
+	cmd.Flags().Var(bytesFlag(&suite.InUse), "in-use", "how much a workload guest has written, in two more cells (default 250M)")
+	roundsFlag(cmd, &suite.Rounds, "time each cell N times (default 15)")
+	subjectFlags(cmd, &suite.Subject)
+	return a.hostedSuite(cmd, &suite)
+}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
+	"github.com/ramify-vmm/ramify/vmm/travel"
 )
 
 // bootFlags are the flags that boot and run share.
@@ -23,6 +24,7 @@ func (a *app) addBootFlags(cmd *cobra.Command, b *bootFlags) {
 	f.Var(nameFlag(&req.Name, "NAME"), "name", "the VM's name and hostname (default its id)")
 	f.Var(nameFlag(&b.kernel, "FILE"), "kernel", "boot this bzImage or ELF kernel")
 	f.BoolVar(&req.Cold, "cold", false, "boot the kernel even if a pool or a cached template could serve")
+	f.BoolVar(&req.NoEntrypoint, "no-entrypoint", false, "leave out a container image's entry point")
 	addTrackerFlag(cmd, &req.Tracker, "bitmap")
 	addShapeFlags(cmd, &req.Workload, &req.MemoryBytes, &req.DiskBytes, &req.CPUs)
 	addNetworkFlags(cmd, &req.Network)
@@ -51,6 +53,9 @@ func (a *app) create(ctx context.Context, flags bootFlags, use func(*client.Clie
 		kernel = f
 	}
 	return a.connected(ctx, func(c *client.Client) error {
+		if err := travel.EnsureImage(ctx, c, flags.request.Image); err != nil {
+			return err
+		}
 		vm, err := c.CreateOne(ctx, flags.request, kernel)
 		if err != nil {
 			return err
@@ -67,11 +72,13 @@ func (a *app) boot() *cobra.Command {
 		Short: "Start a VM",
 		Long: `Start a VM, and print its id once it has answered.
 
-IMAGE is busybox (the default), python, or one that was imported. A second boot
-of the same image, kernel and sizes resumes a cached template, and one that
-matches a pool claims from it.`,
+IMAGE is busybox (the default), python, one that was imported, or a reference such
+as python:3.12, which is pulled if need be. A container image's entry point is
+started as job 1. A second boot of the same image, kernel and sizes resumes a cached
+template, and one that matches a pool claims from it.`,
 		Example: `  ramify boot --name a
   ramify boot python --mem 2G --cpus 2 --label job=ci --ttl 1h
+  ramify boot nginx:1.27 -p 8080:80
   ramify boot --workload churn:64M --mem 4G`,
 		Args: arity(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {

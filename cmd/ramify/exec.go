@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ramify-vmm/ramify/cmd/ramify/internal/tty"
+	"github.com/ramify-vmm/ramify/guest"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
 	"github.com/ramify-vmm/ramify/vmm/daemon"
@@ -26,7 +28,10 @@ type execFlags struct {
 	terminal bool
 	env      []string
 	dir      string
-	timeout  time.Duration
+	user     string
+	// entrypoint passes the command to the image's entry point.
+	entrypoint bool
+	timeout    time.Duration
 }
 
 func (e *execFlags) addTo(cmd *cobra.Command) {
@@ -37,14 +42,16 @@ func (e *execFlags) addTo(cmd *cobra.Command) {
 	f.BoolVarP(&e.stdin, "interactive", "i", false, "pass standard input to the command")
 	f.BoolVarP(&e.terminal, "tty", "t", false, "give the command a terminal; with -i, every key goes to it")
 	f.VarP(envFlag(&e.env), "env", "e", "set a variable; KEY alone passes on your own value")
-	f.StringVarP(&e.dir, "workdir", "w", "", "run the command in `DIR` (default /)")
+	f.StringVarP(&e.dir, "workdir", "w", "", "run the command in `DIR` (default the image's, or /)")
+	f.VarP(nameFlag(&e.user, "USER[:GROUP]"), "user", "u", "run the command as this user (default the image's, or root)")
 	f.Var(&parsed[time.Duration]{value: &e.timeout, kind: "TIME", parse: daemon.ParseDuration},
 		"timeout", "kill the command and all that it started after this long, such as 30s")
 }
 
 // splitCommand parts "TARGET [flags] [--] COMMAND...". Flags are ours up to the
 // command's first word, so the dashes are needed only where there is no target.
-func splitCommand(cmd *cobra.Command, args []string) (target string, command []string, err error) {
+// standsAlone says which targets need no command.
+func splitCommand(cmd *cobra.Command, args []string, standsAlone func(string) bool) (target string, command []string, err error) {
 	command = args
 	if len(args) > 0 && cmd.ArgsLenAtDash() != 0 {
 		if err := cmd.Flags().Parse(args[1:]); err != nil {
@@ -55,7 +62,7 @@ func splitCommand(cmd *cobra.Command, args []string) (target string, command []s
 	if help, _ := cmd.Flags().GetBool("help"); help {
 		return "", nil, errors.Join(cmd.Help(), exitCode(0))
 	}
-	if len(command) == 0 {
+	if len(command) == 0 && !standsAlone(target) {
 		return "", nil, usageError(cmd, errors.New("the command to run is missing"))
 	}
 	return target, command, nil
@@ -63,7 +70,10 @@ func splitCommand(cmd *cobra.Command, args []string) (target string, command []s
 
 // relay runs a command in a VM, with this process's streams, terminal and exit code.
 func (a *app) relay(ctx context.Context, flags execFlags, args []string, run func(context.Context, client.Command) (api.Exit, error)) error {
-	command := client.Command{Args: args, Env: flags.env, Dir: flags.dir, Timeout: flags.timeout, Stdout: a.stdout, Stderr: a.notices.w}
+	command := client.Command{
+		Args: args, Env: flags.env, Dir: flags.dir, User: flags.user, Entrypoint: flags.entrypoint,
+		Timeout: flags.timeout, Stdout: a.stdout, Stderr: a.notices.w,
+	}
 	if flags.stdin {
 		command.Stdin = a.stdin
 	}
@@ -97,13 +107,13 @@ func (a *app) exec() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "exec [flags] VM -- COMMAND...",
 		Short: "Run a command in a VM",
-		Long:  "Run a command in a VM, as root and with no shell, and stream its output.\n\n" + exitCodeHelp,
+		Long:  "Run a command in a VM, with no shell, and stream its output.\n\n" + exitCodeHelp,
 		Example: `  ramify exec a -- uname -a
   ramify exec -it a -- sh
   ramify exec -e MODE=fast -w /src --timeout 5m a -- make test
   ramify exec -d a -- httpd -f`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			vm, command, err := splitCommand(cmd, args)
+			vm, command, err := splitCommand(cmd, args, func(string) bool { return false })
 			switch {
 			case err != nil:
 				return err
@@ -133,15 +143,21 @@ func (a *app) run() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [flags] [IMAGE] -- COMMAND...",
 		Short: "Boot a VM, run a command in it, and remove it",
-		Long:  "Boot a VM, run a command in it, and remove it.\n\n" + exitCodeHelp,
+		Long: `Boot a VM, run a command in it, and remove it. As with Docker, a container image's
+entry point comes before the command, and without one the image's own is run.
+
+` + exitCodeHelp,
 		Example: `  ramify run python -- python3 -c 'print(6*7)'
+  ramify run -it python:3.12
   ramify run -it -- sh`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			image, command, err := splitCommand(cmd, args)
+			image, command, err := splitCommand(cmd, args, func(image string) bool {
+				return image != "" && !boot.request.NoEntrypoint && !slices.Contains(guest.ImageNames(), image)
+			})
 			if err != nil {
 				return err
 			}
-			boot.request.Image = image
+			boot.request.Image, boot.request.NoEntrypoint, flags.entrypoint = image, true, !boot.request.NoEntrypoint
 			return a.create(cmd.Context(), boot, func(c *client.Client, vm api.Sandbox) error {
 				a.showPhases(vm.Name, vm.Phases, vm.TotalMicros)
 				return a.relay(cmd.Context(), flags, command, func(ctx context.Context, command client.Command) (api.Exit, error) {

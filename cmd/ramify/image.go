@@ -13,26 +13,47 @@ import (
 	"github.com/ramify-vmm/ramify/guest/size"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
+	"github.com/ramify-vmm/ramify/vmm/travel"
 )
 
 func (a *app) image() *cobra.Command {
 	return family(&cobra.Command{
 		Use:     "image",
 		Aliases: []string{"images"},
-		Short:   "Import, list and remove root file systems",
+		Short:   "Pull, import, list and remove root file systems",
 		Example: `  ramify image import rootfs.tar.gz mine
   ramify boot mine`,
-	}, a.imageImport(), a.imageLs(), a.imageRm())
+	}, a.imagePull(), a.imageImport(), a.imageLs(), a.imageRm())
+}
+
+func (a *app) imagePull() *cobra.Command {
+	return &cobra.Command{
+		Use:   "pull REF",
+		Short: "Pull a container image from its registry",
+		Long: `Pull a container image from its registry, with your Docker credentials. If the
+reference has moved since the last pull, the new image takes the old one's place.`,
+		Example: `  ramify image pull python:3.12
+  ramify image pull registry.example.com/team/app:v2`,
+		Args: arity(1, 1),
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
+			image, err := travel.PullImage(ctx, c, args[0])
+			if err != nil {
+				return err
+			}
+			return a.show(image, func(w io.Writer) { fmt.Fprintln(w, image.Name) })
+		}),
+	}
 }
 
 func (a *app) imageImport() *cobra.Command {
 	return &cobra.Command{
 		Use:   "import FILE NAME",
-		Short: "Make an image from a tar archive, a folder or an ext4 file",
+		Short: "Make an image from an archive, a folder or an ext4 file",
 		Long: `Make an image from a tar archive (plain, gzip, zstd or xz), a folder or an ext4
-file. FILE may be - for standard input. The image needs no init and no agent.`,
+file. An archive or a folder may hold a root file system, what "docker save" writes,
+or an OCI layout. FILE may be - for standard input. The image needs no init and no agent.`,
 		Example: `  ramify image import rootfs.tar.gz mine
-  docker export web | ramify image import - web`,
+  docker save web | ramify image import - web`,
 		Args: arity(2, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.withSource(cmd.Context(), args[0], func(source io.Reader) error {
@@ -111,6 +132,8 @@ func (a *app) imageLs() *cobra.Command {
 					source := "imported"
 					if image.BuiltIn {
 						source = "built in"
+					} else if image.Source != "" {
+						source = fmt.Sprintf("pulled, %.19s", image.Source)
 					}
 					row(w, image.Name, size.Format(image.SizeBytes), age(image.CreatedAtUnix), source)
 				}

@@ -25,7 +25,7 @@ func (a *app) job() *cobra.Command {
 }
 
 func (a *app) startJob(ctx context.Context, c *client.Client, vm string, flags execFlags, args []string) error {
-	job, err := c.StartJob(ctx, vm, api.JobRequest{Args: args, Env: flags.env, Dir: flags.dir, TimeoutSecs: flags.timeout.Seconds()})
+	job, err := c.StartJob(ctx, vm, api.JobRequest{Args: args, Env: flags.env, Dir: flags.dir, User: flags.user, TimeoutSecs: flags.timeout.Seconds()})
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/ramify-vmm/ramify/guest/size"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
+	"github.com/ramify-vmm/ramify/vmm/daemon"
 )
 
 func (a *app) snapshot() *cobra.Command {
@@ -24,16 +25,22 @@ func (a *app) snapshot() *cobra.Command {
 		Example: `  ramify snapshot create a t1
   ramify snapshot ls`,
 	}, a.snapshotCreate(), a.snapshotLs(), a.snapshotInfo(), a.snapshotRm(), a.snapshotVerify(), a.snapshotDiff(), a.snapshotCompact(),
-		a.snapshotExport(), a.snapshotImport())
+		a.snapshotExport(), a.snapshotImport(), a.snapshotPush(), a.snapshotPull())
 }
 
 func (a *app) snapshotCreate() *cobra.Command {
 	var req api.BranchRequest
+	var run, ready string
+	timeout := 5 * time.Minute
 	cmd := &cobra.Command{
-		Use:     "create VM TAG",
-		Short:   "Store a snapshot of a running VM",
-		Example: "  ramify snapshot create a t1",
-		Args:    arity(2, 2),
+		Use:   "create VM TAG",
+		Short: "Store a snapshot of a running VM",
+		Long: `Store a snapshot of a running VM. To make a warmed template, --run starts a service
+first, and --ready is tried until it succeeds. Both are lines for the guest's sh. With
+--run alone, the snapshot is taken once that has ended.`,
+		Example: `  ramify snapshot create a t1
+  ramify snapshot create a web --run 'httpd -f -h /www' --ready 'wget -q -O /dev/null localhost'`,
+		Args: arity(2, 2),
 		PreRunE: func(cmd *cobra.Command, args []string) error {
 			if req.Tag = args[1]; req.Tag == "" {
 				return usageError(cmd, errors.New("the tag is empty"))
@@ -41,6 +48,14 @@ func (a *app) snapshotCreate() *cobra.Command {
 			return nil
 		},
 		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
+			if run != "" || ready != "" {
+				if _, err := c.Snapshot(ctx, req.Tag); err == nil {
+					return fmt.Errorf("snapshot %q exists; choose another tag, or free it with `ramify snapshot rm %[1]s`", req.Tag)
+				}
+				if err := c.WarmUp(ctx, args[0], client.Service{Run: shellLine(run), Ready: shellLine(ready), Timeout: timeout}); err != nil {
+					return err
+				}
+			}
 			b, err := c.Branch(ctx, args[0], req)
 			if err != nil {
 				return err
@@ -49,8 +64,19 @@ func (a *app) snapshotCreate() *cobra.Command {
 		}),
 	}
 	addCaptureFlags(cmd, &req)
+	cmd.Flags().Var(nameFlag(&run, "CMD"), "run", "start this in the guest first")
+	cmd.Flags().Var(nameFlag(&ready, "CMD"), "ready", "wait until this succeeds in the guest")
+	cmd.Flags().Var(&parsed[time.Duration]{value: &timeout, kind: "TIME", parse: daemon.ParseDuration}, "timeout", "give up on --run and --ready after this long (default 5m)")
 	a.addTimingsFlag(cmd)
 	return cmd
+}
+
+// shellLine hands a line that the user wrote for a shell to the guest's.
+func shellLine(line string) []string {
+	if line == "" {
+		return nil
+	}
+	return []string{"sh", "-c", line}
 }
 
 func condition(s api.Snapshot) string {

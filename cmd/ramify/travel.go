@@ -82,6 +82,43 @@ and TAG defaults to the one that it had.`,
 	return withArrival(cmd, &how)
 }
 
+func (a *app) snapshotPush() *cobra.Command {
+	return &cobra.Command{
+		Use:   "push TAG REF",
+		Short: "Send a snapshot to an OCI registry",
+		Long: `Send a snapshot to an OCI registry, with your Docker credentials. Only the layers
+that the repository lacks are sent. They hold all of the guest's memory and disk,
+secrets included.`,
+		Example: "  ramify snapshot push t1 registry.example.com/team/templates:t1",
+		Args:    arity(2, 2),
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
+			t, err := travel.Push(ctx, c, args[0], args[1])
+			if err != nil {
+				return err
+			}
+			return a.showTransfer(t, "sent", t.Reference)
+		}),
+	}
+}
+
+func (a *app) snapshotPull() *cobra.Command {
+	var how travel.Arrival
+	return withArrival(&cobra.Command{
+		Use:   "pull REF [TAG]",
+		Short: "Take in a snapshot from an OCI registry",
+		Long: `Fetch the layers of a pushed snapshot that the store lacks, verify it, and then tag
+it. TAG defaults to the one that it had.`,
+		Example: "  ramify snapshot pull registry.example.com/team/templates:t1 base",
+		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
+			t, err := travel.Pull(ctx, c, args[0], how)
+			if err != nil {
+				return err
+			}
+			return a.showTransfer(t, "took", t.Tag)
+		}),
+	}, &how)
+}
+
 // withArrival gives cmd, whose first argument is a source, the rest that import and pull share.
 func withArrival(cmd *cobra.Command, how *travel.Arrival) *cobra.Command {
 	var limit *int64

@@ -32,6 +32,7 @@ type agent struct {
 	files
 	jobs   jobTable
 	python python
+	image  wire.Image
 
 	machine  machine
 	identity *identity

@@ -18,8 +18,8 @@ const (
 )
 
 // environment returns the command's variables, each key once, and the value of PATH.
-func environment(cmd wire.Command) (env []string, path string) {
-	pairs := []string{"PATH=" + defaultPath, "HOME=" + defaultHome}
+func environment(cmd wire.Command, home string) (env []string, path string) {
+	pairs := []string{"PATH=" + defaultPath, "HOME=" + home}
 	if cmd.Terminal != nil {
 		pairs = append(pairs, "TERM=xterm")
 	}

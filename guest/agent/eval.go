@@ -119,10 +119,14 @@ func (a *agent) evaluate(ctx context.Context, code string) (wire.Evaluation, err
 func (a *agent) startInterpreter() (*interpreter, error) {
 	stdin, requests := io.Pipe()
 	answers, stdout := io.Pipe()
-	p, err := a.start(wire.Command{
+	cmd, err := a.complete(wire.Command{
 		Args:  []string{a.python.program, "-c", evalScript, strconv.Itoa(maxAnswer)},
 		Stdin: stdin, Stdout: stdout, Stderr: io.Discard,
 	})
+	if err != nil {
+		return nil, err
+	}
+	p, err := a.start(cmd)
 	if err != nil {
 		return nil, err
 	}

@@ -17,6 +17,10 @@ import (
 const killDelay = 2 * time.Second
 
 func (a *agent) Exec(ctx context.Context, cmd wire.Command) (wire.Result, error) {
+	cmd, err := a.complete(cmd)
+	if err != nil {
+		return wire.Result{}, err
+	}
 	p, err := a.start(cmd)
 	if refusal, ok := errors.AsType[*startError](err); ok {
 		return refusal.report(cmd), nil
@@ -62,7 +66,11 @@ func (a *agent) start(cmd wire.Command) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	env, path := environment(cmd)
+	user, err := findAccount(cmd.User, "/etc")
+	if err != nil {
+		return nil, err
+	}
+	env, path := environment(cmd, user.home)
 	program, err := findProgram(cmd.Args[0], path, dir)
 	if err != nil {
 		return nil, &startError{cmd.Args[0], err}
@@ -71,13 +79,14 @@ func (a *agent) start(cmd wire.Command) (*process, error) {
 	if p.streams, err = openStreams(cmd); err != nil {
 		return nil, err
 	}
+	p.streams.giveTo(user.credential)
 	if p.tree, err = a.newTree(); err != nil {
 		p.streams.abandon()
 		return nil, err
 	}
 	attr := &syscall.ProcAttr{
 		Dir: dir, Env: env, Files: p.streams.childFDs(),
-		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: cmd.Terminal != nil},
+		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: cmd.Terminal != nil, Credential: user.credential},
 	}
 	p.leader, err = a.children.start(func() (int, error) {
 		return p.tree.enter(attr.Sys, func() (int, error) { return syscall.ForkExec(program, cmd.Args, attr) })

@@ -77,6 +77,10 @@ func (a *agent) StartJob(_ context.Context, cmd wire.Command) (wire.Job, error) 
 }
 
 func (a *agent) launch(cmd wire.Command, id string) (*job, error) {
+	cmd, err := a.complete(cmd)
+	if err != nil {
+		return nil, err
+	}
 	log, err := newJobLog(wire.MaxJobOutput)
 	if err != nil {
 		return nil, err

@@ -44,6 +44,9 @@ func Run(console io.Writer) error {
 	children := newReaper()
 	warn := func(err error) { fmt.Fprintln(console, "ramify-agent:", err) }
 	a, listener, err := boot(children, warn)
+	if shell := os.Getenv(wire.ShellVariable); err == nil && shell != "" {
+		err = becomeShell(console, shell)
+	}
 	if err != nil {
 		warn(fmt.Errorf("cannot start the guest: %w", err))
 		return stopMachine(unix.LINUX_REBOOT_CMD_POWER_OFF)
@@ -103,7 +106,11 @@ func boot(children *reaper, warn func(error)) (*agent, *vsock.Listener, error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("listen for the host (the kernel needs virtio vsock): %w", err)
 	}
-	return newAgent(machine, names, children, balloon.start(groups.newTree, warn)), listener, nil
+	a := newAgent(machine, names, children, balloon.start(groups.newTree, warn))
+	if a.image, err = readImage(); err != nil {
+		warn(err)
+	}
+	return a, listener, nil
 }
 
 func announce() {

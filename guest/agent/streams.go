@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -85,6 +86,15 @@ func (s *streams) openTerminal(cmd wire.Command) error {
 	}
 	s.terminal, s.child, s.outputs = t, []int{device}, []*output{newOutput(t.master, cmd.Stdout)}
 	return nil
+}
+
+// giveTo lets a user open its own streams again, as a program does that logs to /dev/stdout.
+func (s *streams) giveTo(user *syscall.Credential) {
+	for i, fd := range s.child {
+		if isNull := i == 0 && s.stdin == nil && s.terminal == nil; user != nil && !isNull {
+			_ = unix.Fchown(fd, int(user.Uid), int(user.Gid)) // the descriptors work either way
+		}
+	}
 }
 
 func (s *streams) childFDs() []uintptr {

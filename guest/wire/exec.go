@@ -18,7 +18,8 @@ const (
 	CodeSignalBase  = 128 // plus the number of the signal that ended the command
 )
 
-// A Command is a program to run in the guest, as root and with no shell.
+// A Command is a program to run in the guest, with no shell. What it leaves open,
+// the guest's [Image] decides.
 type Command struct {
 	// Args[0] is looked up in the command's PATH unless it holds a slash.
 	Args []string
@@ -26,6 +27,10 @@ type Command struct {
 	Env []string
 	// Dir is the working folder; the default is /.
 	Dir string
+	// User is USER[:GROUP], each a name or a number; the default is root.
+	User string
+	// Entrypoint puts the image's entry point before Args, which may then be empty.
+	Entrypoint bool
 	// Timeout, unless zero, is when the command and all that it started get SIGTERM.
 	// SIGKILL follows two seconds later.
 	Timeout time.Duration
@@ -102,7 +107,7 @@ func (s *session) exec(ctx context.Context, h Handler, payload []byte) (message,
 }
 
 func (cmd *Command) check() error {
-	if len(cmd.Args) == 0 {
+	if len(cmd.Args) == 0 && !cmd.Entrypoint {
 		return fmt.Errorf("%w: no command to run", ErrInvalid)
 	}
 	if cmd.Timeout < 0 {
@@ -126,6 +131,8 @@ func (cmd *Command) fields(c *codec) {
 	list(c, &cmd.Env, text)
 	text(c, &cmd.Dir)
 	number(c, &cmd.Timeout)
+	text(c, &cmd.User)
+	flag(c, &cmd.Entrypoint)
 }
 
 type execRequest struct {

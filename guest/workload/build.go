@@ -8,13 +8,17 @@ import (
 
 // Build returns the guest for a machine with that many bytes of memory, as an
 // ELF file with a PVH entry note. It uses the first vCPU only.
-func Build(spec Spec, memory int64) ([]byte, error) {
+func Build(spec Spec, memory int64) ([]byte, error) { return build(spec, memory, 0) }
+
+func build(spec Spec, memory int64, serial uint64) ([]byte, error) {
 	if err := spec.Check(memory); err != nil {
 		return nil, err
 	}
 	image := make([]byte, tablesAddr-codeAddr)
 	copy(image, program())
-	if _, err := binary.Encode(image[paramsAddr-codeAddr:], binary.LittleEndian, newParams(spec, memory)); err != nil {
+	p := newParams(spec, memory)
+	p.Serial = serial
+	if _, err := binary.Encode(image[paramsAddr-codeAddr:], binary.LittleEndian, p); err != nil {
 		return nil, fmt.Errorf("encode the workload's parameters: %w", err)
 	}
 	return wrapInELF(append(image, pageTables(memory)...))

@@ -56,6 +56,7 @@ type params struct {
 	Pages     uint64 // that the workload writes, from the start of the usable area
 	AreaBase  uint64 // virtual
 	AreaPages uint64
+	Serial    uint64 // not zero for the guest of a [Serial]
 
 	BannerSize uint64
 	Banner     [96]byte

@@ -288,7 +288,8 @@ stats:
 	JMP  answerWithValues
 
 sum:
-	MOVQ SUM, DEVICE(const_regValue0)
+	MOVQ SUM, DI
+	MOVQ DI, DEVICE(const_regValue0)
 	JMP  succeed
 
 touch:
@@ -371,7 +372,8 @@ answerWithValues:
 	JMP  answer
 
 verified:
-	MOVQ COUNT, DEVICE(const_regValue0)
+	MOVQ COUNT, DI
+	MOVQ DI, DEVICE(const_regValue0)
 
 succeed:
 	MOVL $const_statusOK, AX
@@ -379,6 +381,22 @@ succeed:
 	// The host has emptied the mailbox by the time this write completes.
 answer:
 	MOVQ AX, DEVICE(const_regStatus)
+	CMPQ PARAM(params_Serial), $0
+	JEQ  resume
+
+	// With no device, the guest empties it, and sends the status, DI and SI.
+	MOVQ $0, MAILBOX
+	MOVL $COM1, DX
+	OUTB
+	MOVL $16, CX
+
+send:
+	MOVL DI, AX
+	OUTB
+	SHRQ $8, SI, DI
+	SHRQ $8, SI
+	DECL CX
+	JNE  send
 	JMP  resume
 
 	QUAD $const_endMarker

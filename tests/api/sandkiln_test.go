@@ -100,7 +100,8 @@ func TestSandkilnCommandsAndFiles(t *testing.T) {
 		shared.want(t, 400, "GET "+vm+"/pty", "", "WebSocket")
 		shared.want(t, 400, "GET "+vm+"/pty?cols=0", "", "cols")
 	})
-	for _, request := range []string{"GET " + vm + "/preview/80/a/b", "POST " + vm + "/mounts", "POST " + vm + "/tunnels", "GET " + vm + "/tunnel", "GET /drives", "DELETE /drives/d"} {
+	shared.want(t, 502, "GET "+vm+"/preview/80/a/b", "", "must listen on that port")
+	for _, request := range []string{"POST " + vm + "/mounts", "POST " + vm + "/tunnels", "GET " + vm + "/tunnel", "GET /drives", "DELETE /drives/d"} {
 		shared.want(t, 501, request, "", "does not support")
 	}
 	shared.want(t, 400, "DELETE "+vm+"?keep=maybe", "", "keep")
@@ -197,7 +198,6 @@ func TestSandkilnRefusesWhatItCannotHonour(t *testing.T) {
 		{`{"image_id":"none"}`, 404, "none"},
 		{`{"egress":{"mode":"deny_all","allow_cidrs":["10.0.0.0/33"]}}`, 400, "egress.allow_cidrs"},
 		{`{"egress":{"mode":"some"}}`, 400, "egress.mode"},
-		{`{"egress":{"mode":"deny_all"}}`, 501, "egress"},
 		{`{"rate_limit":{"ops_per_sec":1}}`, 501, "rate_limit"},
 		{`{"drives":[{"id":"d"}]}`, 501, "drives"},
 	} {

@@ -93,7 +93,7 @@ func TestNetworkSurvivesABranch(t *testing.T) {
 	child := b.Sandboxes[0]
 	contains(t, "ls", r.Must("ls"), child.Ports[0].Host.String()+"->80")
 	r.Try("job", "logs", "-f", child.ID, waiter)
-	contains(t, "the child's inherited connection", r.Sh(child.ID, "cat /heard"), "reset by peer")
+	contains(t, "the child's inherited connection", r.Sh(child.ID, "cat /heard"), "head: standard input")
 	_, err = io.WriteString(held, "still here\n")
 	succeed(t, err)
 	echoed, err := io.ReadAll(held)
@@ -110,7 +110,7 @@ func TestNetworkSurvivesABranch(t *testing.T) {
 	t.Run("rollback", func(t *testing.T) {
 		r.Must("rollback", source.ID, tag)
 		r.Try("job", "logs", "-f", source.ID, waiter)
-		contains(t, "the old connection", r.Sh(source.ID, "cat /heard"), "reset by peer")
+		contains(t, "the old connection", r.Sh(source.ID, "cat /heard"), "head: standard input")
 		equal(t, "the state", fetch(t, source.Ports[0], "/state"), "then")
 	})
 	t.Run("suspension", func(t *testing.T) {

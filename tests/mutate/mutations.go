@@ -53,7 +53,7 @@ var marks = []mutation{
 	mutate("mark: VMGenID", deviceTests, "devices/genid.go", replace("g.mem.Write(g.gpa, id[:])", unmarked("g.mem", "g.gpa", "id[:]"))),
 	mutate("mark: the loaded kernel", machineTests("Outlives"), "vmm/internal/loader/copy.go", replace("c.mem.Write(addr, part)", unmarked("c.mem", "addr", "part"))),
 	mutate("mark: the boot tables", machineTests("StandsStill"), "vmm/boot.go",
-		replace("m.mem.Write(acpiAddr, tables(m.config.CPUs, m.disk.Size() > 0))", unmarked("m.mem", "acpiAddr", "tables(1, false)"))),
+		replace("m.mem.Write(acpiAddr, tables(m.config.CPUs, m.disk.Size() > 0, m.config.Network != nil))", unmarked("m.mem", "acpiAddr", "tables(1, false, false)"))),
 	mutate("mark: writes to the disk", diskTests, "vmm/internal/cow/cow.go", remove("defer d.shadow.Mark(blocks)")),
 	mutate("mark: memory again after a failed snapshot", machineTests("AFailedOne"), "vmm/snapshot.go", remove("m.dirtyMemory.Return(c.memory.all)")),
 	mutate("mark: the disk again after a failed snapshot", machineTests("AFailedOne"), "vmm/snapshot.go", remove("m.dirtyDisk.Return(c.disk.all)")),

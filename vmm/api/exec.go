@@ -13,6 +13,10 @@ type ExecRequest struct {
 	// Env holds KEY=VALUE pairs, on top of the guest's own.
 	Env []string `json:"env,omitempty"`
 	Dir string   `json:"dir,omitempty"`
+	// User is USER[:GROUP], each a name or a number. The default is the image's, or root.
+	User string `json:"user,omitempty"`
+	// Entrypoint puts the image's entry point before Args. With no Args, the image's own follow.
+	Entrypoint bool `json:"entrypoint,omitempty"`
 	// TimeoutSecs defaults to 30 in a POST, and to no limit on a WebSocket.
 	TimeoutSecs float64 `json:"timeout_secs,omitempty"`
 	// Stdin says that input will follow on the WebSocket.

@@ -7,6 +7,8 @@ type JobRequest struct {
 	// Env holds KEY=VALUE pairs, on top of the sandbox's own.
 	Env []string `json:"env,omitempty"`
 	Dir string   `json:"dir,omitempty"`
+	// User is as in an [ExecRequest].
+	User string `json:"user,omitempty"`
 	// TimeoutSecs defaults to no limit.
 	TimeoutSecs float64 `json:"timeout_secs,omitempty"`
 }

@@ -106,6 +106,8 @@ type CreateRequest struct {
 	CPU string `json:"cpu,omitempty"`
 	// Cold boots the kernel even if a template could be resumed.
 	Cold bool `json:"cold,omitempty"`
+	// NoEntrypoint keeps a boot from starting a container image's entry point as a job.
+	NoEntrypoint bool `json:"no_entrypoint,omitempty"`
 
 	// Labels, and the KEY=VALUE pairs that each command gets, are laid over those
 	// of the VM that the snapshot was taken from.

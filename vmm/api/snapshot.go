@@ -118,11 +118,14 @@ type Range struct {
 }
 
 // Image is a root file system in the store. PUT /v1/images/{name} makes one
-// from its body, a tar archive or an ext4 file.
+// from its body: a tar archive, a saved container image or an ext4 file. A name
+// that is a reference, such as python:3.12, moves to the new image if it is in use.
 type Image struct {
 	Name          string `json:"name"`
 	Digest        string `json:"digest"`
 	SizeBytes     int64  `json:"size_bytes"`
 	CreatedAtUnix int64  `json:"created_at_unix"`
 	BuiltIn       bool   `json:"built_in"`
+	// Source is the digest of the manifest that it was pulled by, as the query's source gave it.
+	Source string `json:"source,omitempty"`
 }

@@ -26,8 +26,6 @@ const (
 )
 
 const (
-	// roundsPerVisit is how many rounds one source serves before the other stations have their turn.
-	roundsPerVisit = 3
 	// longPause is a pause beside which the host's scheduling is small.
 	longPause = 100 * time.Millisecond
 	// quietWindow is how long a guest is watched undisturbed.
@@ -81,12 +79,16 @@ func (b *brancher) read(ctx context.Context, v specimen) (r reading, err error) 
 		return r, err
 	}
 	r.at = asked.Add(time.Since(asked) / 2)
-	var ticks uint64
-	if _, err := fmt.Sscanf(out, "longest_gap_ticks=%d pages_written=%d", &ticks, &r.pages); err != nil {
-		return r, fmt.Errorf("read the guest's counters in %.200q: %w", out, err)
+	ticks, pages, err := parseStats(out)
+	r.gap, r.pages = time.Duration(float64(ticks)/float64(b.tscKHz)*float64(time.Millisecond)), pages
+	return r, err
+}
+
+func parseStats(out string) (gapTicks uint64, pages int64, _ error) {
+	if _, err := fmt.Sscanf(out, "longest_gap_ticks=%d pages_written=%d", &gapTicks, &pages); err != nil {
+		return 0, 0, fmt.Errorf("read the guest's counters in %.200q: %w", out, err)
 	}
-	r.gap = time.Duration(float64(ticks) / float64(b.tscKHz) * float64(time.Millisecond))
-	return r, nil
+	return gapTicks, pages, nil
 }
 
 // watch returns the guest's counters for the time that during takes, and that time.
@@ -208,14 +210,9 @@ type station struct {
 func (b *brancher) sweep(ctx context.Context, s *session, rounds int, stations []station) error {
 	var trials []trial
 	for _, st := range stations {
-		left := rounds
-		trials = append(trials, trial{st.at.String(), func(ctx context.Context) error {
-			now := min(left, roundsPerVisit)
-			left -= now
-			return b.visit(ctx, st, now)
-		}})
+		trials = append(trials, visits(st.at.String(), rounds, func(ctx context.Context, now int) error { return b.visit(ctx, st, now) }))
 	}
-	return s.rounds(ctx, "branching", (rounds+roundsPerVisit-1)/roundsPerVisit, trials...)
+	return s.rounds(ctx, "branching", visitsFor(rounds), trials...)
 }
 
 func (b *brancher) visit(ctx context.Context, st station, rounds int) error {

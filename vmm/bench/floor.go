@@ -9,8 +9,6 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/ramify-vmm/ramify/guest/size"
 	"github.com/ramify-vmm/ramify/kvm"
 	"github.com/ramify-vmm/ramify/vmm"
@@ -85,7 +83,7 @@ func (f *Floor) measure(ctx context.Context, s *session, r *Report) error {
 func (f *Floor) stops(ctx context.Context, s *session, r *Report, system *kvm.System) (err error) {
 	var checked verified
 	defer checked.report(r)
-	snap, digest, err := s.spinningSnapshot(ctx, f.Memory, pageBytes(floorPages))
+	snap, digest, err := workloadSnapshot(ctx, spinningOn(pageBytes(floorPages)), f.Memory)
 	if err != nil {
 		return err
 	}
@@ -210,10 +208,7 @@ func (f *Floor) copies(ctx context.Context, s *session, r *Report, system *kvm.S
 		{name: "copy " + amount + " into touched memory", run: func(context.Context) (time.Duration, error) {
 			return timed(func() error { copy(to, from); return nil })
 		}},
-		{name: "write " + amount + " into a new memfd", run: into(func() (*os.File, error) {
-			fd, err := unix.MemfdCreate("floor", unix.MFD_CLOEXEC)
-			return os.NewFile(uintptr(fd), "memfd"), os.NewSyscallError("memfd_create", err)
-		})},
+		{name: "write " + amount + " into a new memfd", run: into(func() (*os.File, error) { return memoryFile("floor") })},
 		{name: "write and sync " + amount + " on the disk", run: into(func() (*os.File, error) {
 			file, err := os.CreateTemp(s.dir, "floor-")
 			if err != nil {

@@ -34,7 +34,7 @@ func (t *trip) packLinux(ctx context.Context, image string) error {
 	if err != nil {
 		return err
 	}
-	root, err := guest.Image(ctx, cmp.Or(image, "busybox"), t.say)
+	root, err := guest.Image(ctx, cmp.Or(image, defaultImage), t.say)
 	if err != nil {
 		return err
 	}

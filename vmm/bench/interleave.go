@@ -33,6 +33,20 @@ func (s *session) rounds(ctx context.Context, task string, rounds int, trials ..
 	return nil
 }
 
+// roundsPerVisit is how many rounds one source serves before the others have their turn.
+const roundsPerVisit = 3
+
+func visitsFor(rounds int) int { return (rounds + roundsPerVisit - 1) / roundsPerVisit }
+
+// visits is a trial that has done that many rounds once it has run visitsFor(rounds) times.
+func visits(name string, rounds int, visit func(ctx context.Context, rounds int) error) trial {
+	return trial{name, func(ctx context.Context) error {
+		now := min(rounds, roundsPerVisit)
+		rounds -= now
+		return visit(ctx, now)
+	}}
+}
+
 // A contender is a trial whose result is one time.
 type contender struct {
 	name  string

@@ -9,6 +9,8 @@ import (
 	"runtime"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/ramify-vmm/ramify/dirtylog"
 	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/guest/workload"
@@ -38,10 +40,10 @@ type machine struct {
 	mailbox
 }
 
-func newMachine(memory int64) (*machine, error) {
+func newMachine(memory int64, tracker dirtylog.Method) (*machine, error) {
 	m := new(machine)
 	var err error
-	m.Machine, err = vmm.New(vmm.Config{Memory: memory, Devices: []func(*dirtylog.Memory) vmm.Device{func(mem *dirtylog.Memory) vmm.Device {
+	m.Machine, err = vmm.New(vmm.Config{Memory: memory, Tracker: tracker, Devices: []func(*dirtylog.Memory) vmm.Device{func(mem *dirtylog.Memory) vmm.Device {
 		m.mailbox = mailbox{workload.NewDevice(mem)}
 		return m.mailbox
 	}}})
@@ -57,7 +59,11 @@ func (m *machine) restore(ctx context.Context, s *snapshot.Snapshot) error {
 }
 
 func restoredMachine(ctx context.Context, s *snapshot.Snapshot) (*machine, error) {
-	m, err := newMachine(s.Info().MemoryBytes)
+	return restoredWith(ctx, s, dirtylog.Bitmap())
+}
+
+func restoredWith(ctx context.Context, s *snapshot.Snapshot, tracker dirtylog.Method) (*machine, error) {
+	m, err := newMachine(s.Info().MemoryBytes, tracker)
 	if err != nil {
 		return nil, err
 	}
@@ -67,29 +73,42 @@ func restoredMachine(ctx context.Context, s *snapshot.Snapshot) (*machine, error
 	return m, nil
 }
 
-// spinningSnapshot returns a spinning guest that has written the start of its memory, and its digest.
-func (s *session) spinningSnapshot(ctx context.Context, memory, inUse int64) (_ *snapshot.Snapshot, digest string, err error) {
-	program, err := workload.Build(workload.Spec{Kind: workload.Spin}, memory)
+func memoryFile(name string) (*os.File, error) {
+	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC)
+	return os.NewFile(uintptr(fd), name), os.NewSyscallError("memfd_create", err)
+}
+
+// kernelFile takes what a builder of package workload returns.
+func kernelFile(program []byte, err error) (*os.File, error) {
 	if err != nil {
-		return nil, "", err
+		return nil, err
 	}
-	kernel, err := os.CreateTemp(s.dir, "workload-")
+	kernel, err := memoryFile("workload")
+	if err != nil {
+		return nil, err
+	}
+	if _, err := kernel.Write(program); err != nil {
+		return nil, errors.Join(err, kernel.Close())
+	}
+	return kernel, nil
+}
+
+// spinningOn is a guest that spins once it has written the start of its memory.
+func spinningOn(inUse int64) workload.Spec { return workload.Spec{Kind: workload.Spin, Size: inUse} }
+
+// workloadSnapshot returns a guest that has just answered, and its digest.
+func workloadSnapshot(ctx context.Context, spec workload.Spec, memory int64) (_ *snapshot.Snapshot, digest string, err error) {
+	kernel, err := kernelFile(workload.Build(spec, memory))
 	if err != nil {
 		return nil, "", err
 	}
 	defer kernel.Close()
-	if _, err := kernel.Write(program); err != nil {
-		return nil, "", err
-	}
-	m, err := newMachine(memory)
+	m, err := newMachine(memory, dirtylog.Bitmap())
 	if err != nil {
 		return nil, "", err
 	}
 	defer m.Close()
-	if err := m.Boot(ctx, vmm.Guest{Kernel: kernel, Workload: spinning}); err != nil {
-		return nil, "", err
-	}
-	if _, err := m.do(ctx, stretch{bytes: inUse}.touch()...); err != nil {
+	if err := m.Boot(ctx, vmm.Guest{Kernel: kernel, Workload: spec.String()}); err != nil {
 		return nil, "", err
 	}
 	if digest, err = m.do(ctx, "sum"); err != nil {

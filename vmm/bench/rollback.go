@@ -99,7 +99,7 @@ func (b *Rollback) trials(r *Report, checked *verified, g resetter) (trials []tr
 
 func (b *Rollback) inProcess(ctx context.Context, s *session, r *Report, checked *verified) error {
 	defer asWorker()()
-	snap, digest, err := s.spinningSnapshot(ctx, b.Memory, b.inUse())
+	snap, digest, err := workloadSnapshot(ctx, spinningOn(b.inUse()), b.Memory)
 	if err != nil {
 		return err
 	}

@@ -21,6 +21,8 @@ const (
 	// The workloads of a guest that stays inside KVM_RUN, and of one that costs no CPU.
 	spinning, waiting = "spin", "idle"
 
+	defaultImage = "busybox"
+
 	// linuxData is the file that stands for a Linux guest's memory in use.
 	linuxData = "/dev/shm/bench"
 	// linuxNeeds is about what Linux needs for itself, beside a sixteenth of its memory.
@@ -163,20 +165,31 @@ func (v specimen) write(ctx context.Context, w stretch) error {
 
 // digest tells apart the states of what the guest has written.
 func (v specimen) digest(ctx context.Context) (string, error) {
-	return v.do(ctx, either(v.linux, []string{"md5sum", linuxData}, []string{"sum"})...)
+	return v.do(ctx, digestCommand(v.linux)...)
 }
 
-// verify reads all that the guest has written. Unless want is empty, it must have that digest.
+func digestCommand(linux bool) []string {
+	return either(linux, []string{"md5sum", linuxData}, []string{"sum"})
+}
+
 func (v specimen) verify(ctx context.Context, want string) error {
-	if !v.linux {
-		return verifyWorkload(ctx, v.do, want)
+	return verifyGuest(ctx, v.linux, v.do, want)
+}
+
+// A commander returns the output of a command that must succeed.
+type commander func(context.Context, ...string) (string, error)
+
+// verifyGuest reads all that the guest has written. Unless want is empty, it must have that digest.
+func verifyGuest(ctx context.Context, linux bool, do commander, want string) error {
+	if !linux {
+		return verifyWorkload(ctx, do, want)
 	}
-	got, err := v.digest(ctx)
+	got, err := do(ctx, digestCommand(linux)...)
 	return cmp.Or(err, checkDigest(got, want))
 }
 
 // verifyWorkload also compares digests, since a guest from another instant passes its own check.
-func verifyWorkload(ctx context.Context, do func(context.Context, ...string) (string, error), want string) error {
+func verifyWorkload(ctx context.Context, do commander, want string) error {
 	if _, err := do(ctx, "verify"); err != nil {
 		return err
 	}

@@ -27,6 +27,9 @@ type Command struct {
 	Args []string
 	Env  []string // KEY=VALUE
 	Dir  string
+	// User and Entrypoint are as in an [api.ExecRequest].
+	User       string
+	Entrypoint bool
 	// Timeout, unless zero, is when the command and all that it started are killed.
 	Timeout time.Duration
 	// Stdin may be nil. A Read that is blocked when the command ends is left
@@ -163,7 +166,7 @@ func (cmd Command) encode(remove bool) ([]byte, error) {
 		return nil, err
 	}
 	req := api.ExecRequest{
-		Args: cmd.Args, Env: cmd.Env, Dir: cmd.Dir,
+		Args: cmd.Args, Env: cmd.Env, Dir: cmd.Dir, User: cmd.User, Entrypoint: cmd.Entrypoint,
 		TimeoutSecs: cmd.Timeout.Seconds(), Stdin: cmd.Stdin != nil, Remove: remove,
 	}
 	if cmd.Terminal != nil {

@@ -49,10 +49,16 @@ func (c *Client) Images(ctx context.Context) ([]api.Image, error) {
 	return call[[]api.Image](ctx, c, http.MethodGet, route("images"), nil)
 }
 
-// ImportImage makes an image from an ext4 file or a tar archive, plain or
-// compressed with gzip, zstd or xz.
+// ImportImage makes an image from an ext4 file, a tar archive or a saved container
+// image, plain or compressed with gzip, zstd or xz.
 func (c *Client) ImportImage(ctx context.Context, name string, r io.Reader) (api.Image, error) {
 	return upload[api.Image](ctx, c, http.MethodPut, route("images", name), bytesType, source{r})
+}
+
+// ImportPulled is ImportImage for an archive that is on its way from a registry,
+// whose manifest has that digest. Package travel makes one.
+func (c *Client) ImportPulled(ctx context.Context, name, digest string, r io.Reader) (api.Image, error) {
+	return upload[api.Image](ctx, c, http.MethodPut, route("images", name).with("source", digest), bytesType, source{r})
 }
 
 // RemoveImage removes an image's name. VMs and snapshots that use it go on working.

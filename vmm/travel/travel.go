@@ -1,5 +1,5 @@
 // Package travel moves snapshots between daemons, as files and through OCI
-// registries.
+// registries, and brings container images from those.
 //
 // It runs in the caller's process, which has the user's files, credentials and
 // network, and a faster processor than an emulated daemon has. A daemon only
@@ -112,25 +112,36 @@ func deliver(ctx context.Context, c *client.Client, p api.Parcel, how Arrival, f
 	}
 	missing := slices.DeleteFunc(slices.Clone(p.Parts), func(part api.Part) bool { return !slices.Contains(digests, part.Digest) })
 
+	err = piped(ctx, func(w io.Writer) error {
+		if err := parcel.WriteHead(w, p); err != nil {
+			return err
+		}
+		return fill(w, missing)
+	}, func(r io.Reader) error {
+		_, err := c.ImportParcel(ctx, tag, how.Acceptance, r)
+		return err
+	})
+	return Transfer{Tag: tag, Layers: len(p.Parts) - 1, MovedLayers: len(missing) - 1}, err
+}
+
+// piped has upload read what fill writes. A failure of fill is the cause of upload's, and so wins.
+func piped(ctx context.Context, fill func(io.Writer) error, upload func(io.Reader) error) error {
 	r, w := io.Pipe()
 	filled := make(chan error, 1)
 	go func() {
-		err := parcel.WriteHead(w, p)
-		if err == nil {
-			err = fill(w, missing)
-		}
+		err := fill(w)
 		filled <- err
 		w.CloseWithError(err)
 	}()
-	_, err = c.ImportParcel(ctx, tag, how.Acceptance, r)
+	err := upload(r)
 	// After a refusal fill may be waiting for its source, and ends at its next write.
 	_ = r.Close()
 	select {
 	case cause := <-filled:
 		if cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
-			err = cmp.Or(ctx.Err(), cause)
+			return cmp.Or(ctx.Err(), cause)
 		}
 	default:
 	}
-	return Transfer{Tag: tag, Layers: len(p.Parts) - 1, MovedLayers: len(missing) - 1}, err
+	return err
 }

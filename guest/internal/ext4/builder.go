@@ -86,11 +86,10 @@ func (b *Builder) add(h *tar.Header, content io.Reader) error {
 	switch {
 	case h.Typeflag == tar.TypeDir:
 		if n, err = b.folder(dir+name, false); err == nil {
-			n.describe(h)
-			return nil
+			return b.describe(n, h)
 		}
 		n = newFolder(0)
-		n.describe(h)
+		err = b.describe(n, h)
 	case name == "":
 		return errors.New("the root must be a folder")
 	case h.Typeflag == tar.TypeLink:
@@ -98,10 +97,12 @@ func (b *Builder) add(h *tar.Header, content io.Reader) error {
 			return fmt.Errorf("it is a hard link to %.200q, which is no file earlier in the archive", h.Linkname)
 		}
 	default:
-		if n, err = b.newLeaf(h, content); err != nil {
-			return err
+		if n, err = b.newLeaf(h, content); err == nil {
+			err = b.describe(n, h)
 		}
-		n.describe(h)
+	}
+	if err != nil {
+		return err
 	}
 	return b.link(parent, name, n)
 }
@@ -162,4 +163,25 @@ func (b *Builder) Finish() error {
 		}
 	}
 	return writeGroups(&b.disk, nodes)
+}
+
+// AddTar gives each entry of an archive to add, and returns how many were not folders.
+func AddTar(archive *tar.Reader, add func(*tar.Header, io.Reader) error) (files int, _ error) {
+	const volumeLabel = 'V' // GNU tar's --label
+	for {
+		h, err := archive.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return files, nil
+		case err != nil && !errors.Is(err, tar.ErrInsecurePath):
+			return files, fmt.Errorf("read the archive: %w", err)
+		case h.Typeflag == tar.TypeXGlobalHeader || h.Typeflag == volumeLabel:
+			continue
+		case h.Typeflag != tar.TypeDir:
+			files++
+		}
+		if err := add(h, archive); err != nil {
+			return files, err
+		}
+	}
 }

@@ -85,6 +85,8 @@ func (b bitmap) set(start, count uint32) {
 	}
 }
 
+func (b bitmap) has(i uint32) bool { return b[i/8]&(1<<(i%8)) != 0 }
+
 func (b bitmap) free() (n uint32) {
 	for _, x := range b {
 		n += uint32(bits.OnesCount8(^x))
@@ -116,6 +118,9 @@ func writeGroups(d *disk, nodes []*node) error {
 
 	l := plan(*d, uint32(len(inodes)))
 	used := l.usedBlocks(nodes)
+	if err := d.wipe(used); err != nil {
+		return err
+	}
 	super := newSuperblock(l, used.free(), uint32(len(inodes)))
 	descriptors := make([]byte, ceil(l.groups(), metaGroup)*blockSize)
 	for group := range l.groups() {

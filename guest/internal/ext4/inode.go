@@ -19,8 +19,7 @@ const (
 	inodeExtraSize = 32 // of the fields after the first 128 bytes
 	bodySize       = 60 // i_block: an extent tree's root, a short link or a device number
 
-	extentsFlag   = 0x80000
-	maxCapability = 24 // struct vfs_ns_cap_data
+	extentsFlag = 0x80000
 )
 
 var le = binary.LittleEndian
@@ -39,10 +38,13 @@ func (n *node) complete(d *disk) (err error) {
 	case n.kind() == unix.S_IFCHR || n.kind() == unix.S_IFBLK:
 		le.PutUint32(n.body[4:], n.minor&0xff|n.major<<8|n.minor&^0xff<<12)
 	}
-	if err != nil || !n.hasExtents() {
+	if err == nil && n.hasExtents() {
+		err = n.writeExtentTree(d)
+	}
+	if err != nil {
 		return err
 	}
-	return n.writeExtentTree(d)
+	return n.writeXattrBlock(d)
 }
 
 func (n *node) hasExtents() bool {
@@ -155,8 +157,10 @@ func (n *node) putInode(p []byte) {
 		le.PutUint32(p[at[0]:], seconds)
 		le.PutUint32(p[at[1]:], extra)
 	}
-	if n.capability != "" {
-		putCapability(p[128+inodeExtraSize:inodeSize], n.capability)
+	le.PutUint32(p[0x68:], n.xattrBlock)
+	if rest := p[inodeSize-xattrInInode : inodeSize]; len(n.xattrs) > 0 {
+		le.PutUint32(rest, xattrMagic)
+		putXattrs(rest[4:], 0, n.xattrs)
 	}
 }
 
@@ -165,17 +169,4 @@ func (n *node) putInode(p []byte) {
 func encodeTime(t time.Time) (seconds, extra uint32) {
 	s := min(max(t.Unix(), math.MinInt32), math.MaxInt32+3<<32)
 	return uint32(s), uint32((s-int64(int32(s)))>>32) | uint32(t.Nanosecond())<<2
-}
-
-// putCapability fills the end of an inode with its one extended attribute.
-func putCapability(p []byte, value string) {
-	const name, securityPrefix = "capability", 6
-	le.PutUint32(p, 0xea020000)
-	entry := p[4:]
-	offset := len(entry) - maxCapability
-	entry[0], entry[1] = byte(len(name)), securityPrefix
-	le.PutUint16(entry[2:], uint16(offset))
-	le.PutUint32(entry[8:], uint32(len(value)))
-	copy(entry[16:], name)
-	copy(entry[offset:], value)
 }

@@ -20,7 +20,8 @@ type node struct {
 	uid, gid     uint32
 	mtime        time.Time
 	size         int64
-	capability   string           // the attribute security.capability
+	xattrs       []xattr
+	xattrBytes   int
 	children     map[string]*node // of a folder
 	target       string           // of a symbolic link
 	major, minor uint32           // of a device
@@ -29,6 +30,7 @@ type node struct {
 	// Finish sets the rest.
 	inode, parent uint32
 	links         int
+	xattrBlock    uint32
 	body          [bodySize]byte
 }
 
@@ -41,12 +43,12 @@ func (n *node) isFolder() bool { return n.kind() == unix.S_IFDIR }
 
 func (n *node) names() []string { return slices.Sorted(maps.Keys(n.children)) }
 
-func (n *node) describe(h *tar.Header) {
+func (b *Builder) describe(n *node, h *tar.Header) (err error) {
 	n.mode = n.kind() | uint16(h.Mode&0o7777)
 	n.uid, n.gid, n.mtime = uint32(h.Uid), uint32(h.Gid), h.ModTime
-	if value := h.PAXRecords["SCHILY.xattr.security.capability"]; len(value) <= maxCapability {
-		n.capability = strings.Clone(value)
-	}
+	n.xattrs, n.xattrBytes, err = xattrsOf(h)
+	b.nameBytes += n.xattrBytes
+	return err
 }
 
 func (b *Builder) link(parent *node, name string, n *node) error {
@@ -58,7 +60,7 @@ func (b *Builder) link(parent *node, name string, n *node) error {
 	case b.entries > maxEntries:
 		return fmt.Errorf("an image holds at most %d files", maxEntries)
 	case b.nameBytes > maxNameBytes:
-		return fmt.Errorf("an image holds at most %d MiB of names", maxNameBytes>>20)
+		return fmt.Errorf("an image holds at most %d MiB of names and extended attributes", maxNameBytes>>20)
 	}
 	// A substring would keep its whole header in memory.
 	parent.children[strings.Clone(name)] = n
@@ -78,9 +80,12 @@ func (b *Builder) find(name string) (*node, error) {
 	return nil, fs.ErrNotExist
 }
 
+const maxFollowed = 40
+
+var errLoop = errors.New("its path has a loop of symbolic links")
+
 // folder resolves a path as Linux does, with the image for the root.
 func (b *Builder) folder(dir string, create bool) (*node, error) {
-	const maxFollowed = 40
 	trail := []*node{b.root}
 	for rest, followed := dir, 0; rest != ""; {
 		var name string
@@ -102,7 +107,7 @@ func (b *Builder) folder(dir string, create bool) (*node, error) {
 			trail = append(trail, n)
 		case n.kind() == unix.S_IFLNK:
 			if followed++; followed > maxFollowed {
-				return nil, errors.New("its path has a loop of symbolic links")
+				return nil, errLoop
 			}
 			if path.IsAbs(n.target) {
 				trail = trail[:1]

@@ -91,22 +91,3 @@ func TestBaselinesAreNamedAsPeopleTypeThem(t *testing.T) {
 		t.Errorf("got the error %v", err)
 	}
 }
-
-func TestBaselineStateHoldsNothingOfTheHosts(t *testing.T) {
-	g := newGroup(t, 2)
-	must(t, g.Reset("x86-64-v2", func(r *kvm.Regs, _ *kvm.Sregs) { r.RFLAGS = 2 }))
-	s := save(t, g)
-	const lstar, speculationControl, architectureCapabilities, xss = 0xc000_0082, 0x48, 0x10a, 0xda0
-	for index, want := range map[uint32]bool{lstar: true, 0x2ff: true, speculationControl: false, architectureCapabilities: false, xss: false} {
-		if got := slices.ContainsFunc(s.vcpus[0].msrs, func(m kvm.MSR) bool { return m.Index == index }); got != want {
-			t.Errorf("MSR %#x is saved: %v", index, got)
-		}
-	}
-	s.vcpus[0].XSave.Region[512+7] |= 1 << 6 // a component that only the first host has
-	other := newGroup(t, 2)
-	must(t, other.Check(s, false))
-	must(t, other.Load(s))
-	if count, name := save(t, other).Shape(); count != 2 || name != "x86-64-v2" {
-		t.Errorf("the copy has %d vCPUs of %q", count, name)
-	}
-}

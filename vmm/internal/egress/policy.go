@@ -54,7 +54,7 @@ func parseRules(kind string, texts []string) (rules []rule, err error) {
 	for _, text := range texts {
 		r, err := parseRule(text)
 		if err != nil {
-			return nil, fmt.Errorf("the %s rule %.80q is malformed: %.200s", kind, text, err)
+			return nil, fmt.Errorf("the %s rule %.80q is malformed: %.200s", kind, text, err.Error())
 		}
 		if !slices.Contains(rules, r) {
 			rules = append(rules, r)

@@ -229,7 +229,7 @@ func FuzzQuery(f *testing.F) {
 // FuzzFrames mends the header's checksum, so that packets get past it.
 func FuzzFrames(f *testing.F) {
 	c := connection{10, 0, 2, 15, 192, 0, 2, 1, 0, 9, 0, 80}
-	f.Add([]byte(c.probe()), c[:])
+	f.Add(c.probe(), c[:])
 	f.Add([]byte{0x45, 0, 0, 28, 0, 0, 0, 0, 64, 17, 0, 0, 10, 0, 2, 15, 10, 0, 2, 3, 0, 9, 0, 53, 0, 8, 0, 0}, []byte{})
 	f.Fuzz(func(t *testing.T, packet, state []byte) {
 		l := New(&fakeBroker{})

@@ -3,10 +3,13 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 
 	"github.com/ramify-vmm/ramify/guest"
 	"github.com/ramify-vmm/ramify/guest/size"
+	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/guest/workload"
 	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm"
@@ -54,7 +57,7 @@ func diskSize(asked *int64, image snapshot.Image) (int64, error) {
 	}
 	if *asked < image.Bytes {
 		return 0, refuse(ErrInvalid, "a disk of %s is smaller than image %s; ask for %s or more",
-			size.Format(*asked), image.Name, size.Format(roundUp(image.Bytes, mib)))
+			size.Format(*asked), describeImage(image).Name, size.Format(roundUp(image.Bytes, mib)))
 	}
 	return roundUp(*asked, mib), nil
 }
@@ -99,7 +102,9 @@ func (m *Manager) orderLinux(req api.CreateRequest, kernel io.ReadCloser) (order
 	if err != nil {
 		return order{}, err
 	}
-	model.Image = cmp.Or(req.Image, defaultImage)
+	if model.Image, err = m.imageName(cmp.Or(req.Image, defaultImage)); err != nil {
+		return order{}, err
+	}
 	image, err := m.checkImage(model.Image)
 	if err := cmp.Or(err, m.checkLinux()); err != nil {
 		return order{}, err
@@ -107,7 +112,7 @@ func (m *Manager) orderLinux(req api.CreateRequest, kernel io.ReadCloser) (order
 	if model.DiskBytes, err = diskSize(req.DiskBytes, image); err != nil {
 		return order{}, err
 	}
-	o := order{model: model, version: image.Digest, start: func(ctx context.Context, l *launch, progress Progress) error {
+	o := order{model: model, version: image.Digest, enters: !req.NoEntrypoint && !isBuiltIn(model.Image), start: func(ctx context.Context, l *launch, progress Progress) error {
 		return m.bootLinux(ctx, l, req, kernel, progress)
 	}}
 	if !req.Cold && kernel == nil {
@@ -162,6 +167,19 @@ func (m *Manager) bootLinux(ctx context.Context, l *launch, req api.CreateReques
 	return nil
 }
 
+// enter starts the entry point of a new VM's image, if that has one. It comes after
+// templates and pools, so that it sees this VM's own name and variables.
+func (l *launch) enter(ctx context.Context) error {
+	v := l.berths[0].vm
+	ctx, cancel := l.m.withAnswerTimeout(ctx)
+	defer cancel()
+	_, err := v.worker.Agent().StartJob(ctx, wire.Command{Entrypoint: true, Env: v.read().Env})
+	if l.lap(phaseEnter); err != nil && !errors.Is(err, wire.ErrNoEntrypoint) {
+		return fmt.Errorf("start the image's entry point: %w; --no-entrypoint boots without it", cmp.Or(refusedByGuest(err), blame(ctx, err)))
+	}
+	return nil
+}
+
 func (m *Manager) startCold(ctx context.Context, l *launch, r recipe, progress Progress) (err error) {
 	if err := l.admit(footprint(r.shape.memory, true)); err != nil {
 		return err
@@ -176,7 +194,7 @@ func (m *Manager) startCold(ctx context.Context, l *launch, r recipe, progress P
 	}
 	defer g.Initramfs.Close()
 	if g.Image, err = m.store.OpenImage(ctx, r.image.Name); err != nil {
-		return imageError(r.image.Name, err)
+		return imageError(describeImage(r.image).Name, err)
 	}
 	defer g.Image.Close()
 

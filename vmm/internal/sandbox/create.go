@@ -32,6 +32,8 @@ type order struct {
 	model   record
 	// heir, if the guest is a suspended VM, is the model for going on as that VM.
 	heir *record
+	// enters says that the guest's image may have an entry point to start.
+	enters bool
 	// start fills a launch's empty berths.
 	start func(context.Context, *launch, Progress) error
 }
@@ -96,6 +98,11 @@ func (m *Manager) fulfil(ctx context.Context, watch *stopwatch, o order, req api
 	}
 	if len(l.empty()) > 0 {
 		if err := o.start(ctx, l, progress); err != nil {
+			return nil, err
+		}
+	}
+	if o.enters {
+		if err := l.enter(ctx); err != nil {
 			return nil, err
 		}
 	}

@@ -63,7 +63,7 @@ func needsLinux(r record) error {
 func (m *Manager) Exec(ctx context.Context, ref string, cmd wire.Command) (exit api.Exit, err error) {
 	err = m.visit(ctx, ref, func(ctx context.Context, v *vm) error {
 		r := v.read()
-		if err := needsLinux(r); err != nil && cmd.Terminal != nil {
+		if err := needsLinux(r); err != nil && (cmd.Terminal != nil || len(cmd.Args) == 0) {
 			return err
 		}
 		cmd.Env = slices.Concat(r.Env, cmd.Env)

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,20 +15,25 @@ import (
 	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/internal/outside"
+	"github.com/ramify-vmm/ramify/vmm/internal/registry"
 )
 
 func isBuiltIn(image string) bool { return slices.Contains(guest.ImageNames(), image) }
 
 func imageError(name string, err error) error {
 	if errors.Is(err, snapshot.ErrNotFound) {
-		return refuse(ErrNotFound, "no image %q; %s are built in, and `ramify image ls` lists the imported ones",
+		return refuse(ErrNotFound, "no image %q; %s are built in, `ramify image ls` lists the others, and `ramify image pull %[1]s` asks a registry",
 			name, strings.Join(guest.ImageNames(), " and "))
 	}
 	return err
 }
 
 func describeImage(image snapshot.Image) api.Image {
-	return api.Image{Name: image.Name, Digest: image.Digest, SizeBytes: image.Bytes, CreatedAtUnix: image.Created.Unix(), BuiltIn: isBuiltIn(image.Name)}
+	n := imageNote{Name: image.Name}
+	_ = json.Unmarshal(image.Note, &n) // only an image with a reference has one
+	return api.Image{
+		Name: n.Name, Source: n.Source, Digest: image.Digest, SizeBytes: image.Bytes, CreatedAtUnix: image.Created.Unix(), BuiltIn: isBuiltIn(image.Name),
+	}
 }
 
 func (m *Manager) storedImage(name string) (snapshot.Image, error) {
@@ -35,7 +41,7 @@ func (m *Manager) storedImage(name string) (snapshot.Image, error) {
 	if err != nil {
 		return snapshot.Image{}, err
 	}
-	if i := slices.IndexFunc(images, func(image snapshot.Image) bool { return image.Name == name }); i >= 0 {
+	if i := slices.IndexFunc(images, func(image snapshot.Image) bool { return image.Name == imageKey(name) }); i >= 0 {
 		return images[i], images[i].Err
 	}
 	return snapshot.Image{}, imageError(name, snapshot.ErrNotFound)
@@ -44,9 +50,6 @@ func (m *Manager) storedImage(name string) (snapshot.Image, error) {
 // checkImage refuses an unknown image without fetching a known one. A built-in one
 // that is not yet in the store is zero.
 func (m *Manager) checkImage(name string) (snapshot.Image, error) {
-	if err := checkName("image", name); err != nil {
-		return snapshot.Image{}, err
-	}
 	image, err := m.storedImage(name)
 	if isBuiltIn(name) && errors.Is(err, ErrNotFound) {
 		return image, nil
@@ -77,11 +80,17 @@ func (m *Manager) prepareImage(ctx context.Context, name string, progress Progre
 		return snapshot.Image{}, fmt.Errorf("fetch image %s: %w", name, err)
 	}
 	defer content.Close()
-	return m.addImage(ctx, name, content)
+	return m.addImage(ctx, name, "", content)
 }
 
-func (m *Manager) addImage(ctx context.Context, name string, ext4 io.Reader) (snapshot.Image, error) {
-	image, err := m.store.AddImage(ctx, name, ext4, nil, false)
+func (m *Manager) addImage(ctx context.Context, name, source string, ext4 io.Reader) (_ snapshot.Image, err error) {
+	var note []byte
+	if registry.IsReference(name) {
+		if note, err = json.Marshal(imageNote{name, source}); err != nil {
+			return snapshot.Image{}, err
+		}
+	}
+	image, err := m.store.AddImage(ctx, imageKey(name), ext4, note, registry.IsReference(name))
 	if err != nil {
 		return image, fmt.Errorf("store image %s: %w", name, err)
 	}
@@ -89,16 +98,19 @@ func (m *Manager) addImage(ctx context.Context, name string, ext4 io.Reader) (sn
 	return image, nil
 }
 
-// ImportImage makes an image from a tar archive or an ext4 file. A name that
-// will not do is refused before src is read. src is closed only to interrupt it.
-func (m *Manager) ImportImage(ctx context.Context, name string, src io.ReadCloser, progress Progress) (_ api.Image, err error) {
+// ImportImage makes an image of what guest.MakeImage takes. A name that will not do
+// is refused before src is read. src is closed only to interrupt it.
+func (m *Manager) ImportImage(ctx context.Context, name, source string, src io.ReadCloser, progress Progress) (_ api.Image, err error) {
 	ctx, leave, err := m.gate.enter(ctx)
 	if err != nil {
 		return api.Image{}, err
 	}
 	defer leave(&err)
-	if err := checkName("image", name); err != nil {
+	if name, err = spellImage(name); err != nil {
 		return api.Image{}, err
+	}
+	if len(source) > maxImageLabel || printable(source) != source {
+		return api.Image{}, refuse(ErrInvalid, "source must be a digest")
 	}
 	if isBuiltIn(name) {
 		return api.Image{}, refuse(ErrConflict, "%q is the name of a built-in image; choose another", name)
@@ -107,7 +119,9 @@ func (m *Manager) ImportImage(ctx context.Context, name string, src io.ReadClose
 		return api.Image{}, refuse(ErrConflict, "image %q is being imported; choose another name", name)
 	}
 	defer m.images.free(name)
-	if _, err := m.storedImage(name); err == nil {
+	if _, err := m.storedImage(name); registry.IsReference(name) {
+		defer m.garbage.raise() // for the image that it may replace
+	} else if err == nil {
 		return api.Image{}, refuse(ErrConflict, "image %q exists; choose another name, or free it with `ramify image rm %s`", name, name)
 	} else if !errors.Is(err, ErrNotFound) {
 		return api.Image{}, err
@@ -119,12 +133,12 @@ func (m *Manager) ImportImage(ctx context.Context, name string, src io.ReadClose
 	}
 	defer ext4.Close()
 	progress.say("copying image " + name + " into the store")
-	image, err := m.addImage(ctx, name, ext4)
+	image, err := m.addImage(ctx, name, source, ext4)
 	if err != nil {
 		return api.Image{}, err
 	}
 	m.refreshPools(func(s spec) bool { return s.Image == name })
-	return describeImage(image), nil
+	return describeImage(image), m.templates.prune()
 }
 
 func (m *Manager) makeImage(ctx context.Context, src io.ReadCloser) (ext4 io.ReadCloser, err error) {
@@ -141,20 +155,22 @@ func (m *Manager) Images() ([]api.Image, error) {
 	images, err := m.store.Images()
 	all := []api.Image{}
 	for _, image := range images {
-		if !isHidden(image.Name) {
+		if !strings.HasPrefix(image.Name, rootfsPrefix) {
 			all = append(all, describeImage(image))
 		}
 	}
+	slices.SortFunc(all, func(a, b api.Image) int { return strings.Compare(a.Name, b.Name) })
 	return all, err
 }
 
 // DeleteImage removes an image's name, its templates and its warm VMs, and frees
 // what nothing else reaches.
 func (m *Manager) DeleteImage(ctx context.Context, name string) error {
-	if err := checkName("image", name); err != nil {
+	name, err := m.imageName(name)
+	if err != nil {
 		return err
 	}
-	err := m.store.RemoveImage(name)
+	err = m.store.RemoveImage(imageKey(name))
 	if errors.Is(err, snapshot.ErrNotFound) && isBuiltIn(name) {
 		return refuse(ErrNotFound, "image %q is not in the store; it enters on its first use", name)
 	} else if err != nil {

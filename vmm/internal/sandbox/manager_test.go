@@ -198,7 +198,7 @@ func TestATagBeingWrittenIsTaken(t *testing.T) {
 
 func TestTemplatesAreHiddenBoundedAndGoWithTheirImage(t *testing.T) {
 	m := openIn(t, t.TempDir())
-	image, err := m.addImage(t.Context(), "mine", strings.NewReader(strings.Repeat("x", 4096)))
+	image, err := m.addImage(t.Context(), "mine", "", strings.NewReader(strings.Repeat("x", 4096)))
 	must(t, err)
 	name := func(i int) string { return fmt.Sprint(templatePrefix, i) }
 	for i := range maxTemplates + 1 {

@@ -23,6 +23,7 @@ const (
 	phaseGreet    = "greet"
 	phaseSiblings = "siblings"
 	phaseTemplate = "template"
+	phaseEnter    = "entrypoint"
 	phaseSpill    = "spill"
 	phaseMeasure  = "measure"
 	phaseCapture  = "capture"

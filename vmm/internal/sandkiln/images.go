@@ -43,7 +43,7 @@ func (a adapter) addImage(w *web.Reply, r *http.Request, req imageRequest) error
 		return err
 	}
 	defer f.Close()
-	added, err := a.Manager.ImportImage(r.Context(), req.ID, f, nil)
+	added, err := a.Manager.ImportImage(r.Context(), req.ID, "", f, nil)
 	return w.OK(describeImage(added, ""), err)
 }
 

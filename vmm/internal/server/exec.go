@@ -30,7 +30,7 @@ func timeoutOf(secs float64) (time.Duration, error) {
 
 // complete checks a command and gives it its timeout.
 func complete(cmd *wire.Command, timeoutSecs float64) (err error) {
-	if len(cmd.Args) == 0 {
+	if len(cmd.Args) == 0 && !cmd.Entrypoint {
 		return web.Invalid("args must hold a command")
 	}
 	cmd.Timeout, err = timeoutOf(timeoutSecs)
@@ -46,7 +46,7 @@ func (s *server) exec(ctx context.Context, id string, req api.ExecRequest, cmd w
 			}
 		}()
 	}
-	cmd.Args, cmd.Env, cmd.Dir = req.Args, req.Env, req.Dir
+	cmd.Args, cmd.Env, cmd.Dir, cmd.User, cmd.Entrypoint = req.Args, req.Env, req.Dir, req.User, req.Entrypoint
 	if err := complete(&cmd, req.TimeoutSecs); err != nil {
 		return api.Exit{}, err
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 func (s *server) startJob(w *web.Reply, r *http.Request, req api.JobRequest) error {
-	cmd := wire.Command{Args: req.Args, Env: req.Env, Dir: req.Dir}
+	cmd := wire.Command{Args: req.Args, Env: req.Env, Dir: req.Dir, User: req.User}
 	if err := complete(&cmd, req.TimeoutSecs); err != nil {
 		return err
 	}

@@ -445,7 +445,8 @@ paths:
     parameters: [{$ref: "#/components/parameters/name"}]
     put:
       operationId: importImage
-      summary: Makes an image from a tar archive or an ext4 file
+      summary: Makes an image from a tar archive, a saved container image or an ext4 file
+      parameters: [{name: source, in: query, description: The digest of the manifest that it was pulled by, schema: {type: string}}]
       requestBody: {content: {application/octet-stream: {schema: {type: string, format: binary}}}}
       responses:
         "200": {$ref: "#/components/responses/Events"}
@@ -639,6 +640,7 @@ components:
         tracker: {type: string, description: "How written pages are found: bitmap, manual, ring, uffd or compare"}
         cpu: {type: string, description: "host, x86-64-v2, x86-64-v3 or x86-64-v4"}
         cold: {type: boolean, description: Uses neither a pool nor a template}
+        no_entrypoint: {type: boolean, description: Does not start a container image's entry point}
         labels: {type: object, additionalProperties: {type: string}}
         env: {type: array, items: {type: string}, description: KEY=VALUE pairs}
         ttl_secs: {type: number, description: Removes the VM after this long}
@@ -730,9 +732,11 @@ components:
       type: object
       required: [args]
       properties:
-        args: {type: array, items: {type: string}, minItems: 1, description: Run with no shell}
+        args: {type: array, items: {type: string}, nullable: true, description: Run with no shell}
         env: {type: array, items: {type: string}, description: KEY=VALUE pairs}
         dir: {type: string}
+        user: {type: string, description: "USER[:GROUP]; the image's by default"}
+        entrypoint: {type: boolean, description: "Puts the image's entry point before args, which may then be empty"}
         timeout_secs: {type: number, minimum: 0, description: 30 by default in a POST; no limit on a WebSocket}
         stdin: {type: boolean, description: Input follows on the WebSocket}
         terminal: {$ref: "#/components/schemas/WindowSize"}
@@ -774,6 +778,7 @@ components:
         size_bytes: {type: integer, format: int64}
         created_at_unix: {type: integer, format: int64}
         built_in: {type: boolean}
+        source: {type: string, description: The digest of the manifest that it was pulled by}
     Job:
       type: object
       required: [id, args, started_at_unix, running, exit_code, timed_out]
@@ -791,6 +796,7 @@ components:
         args: {type: array, items: {type: string}, minItems: 1, description: Run with no shell}
         env: {type: array, items: {type: string}, description: KEY=VALUE pairs}
         dir: {type: string}
+        user: {type: string, description: "USER[:GROUP]; the image's by default"}
         timeout_secs: {type: number, minimum: 0, description: No limit by default}
     Parcel:
       type: object

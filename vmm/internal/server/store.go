@@ -64,7 +64,7 @@ func (s *server) verify(w *web.Reply, r *http.Request, req api.VerifyRequest) er
 func (s *server) listImages(w *web.Reply, _ *http.Request) error { return w.OK(s.Manager.Images()) }
 
 func (s *server) importImage(w *web.Reply, r *http.Request) error {
-	return w.Created(s.Manager.ImportImage(r.Context(), r.PathValue("name"), w.Upload(r, r.Body), w.Progress))
+	return w.Created(s.Manager.ImportImage(r.Context(), r.PathValue("name"), r.URL.Query().Get("source"), w.Upload(r, r.Body), w.Progress))
 }
 
 func (s *server) removeImage(w *web.Reply, r *http.Request) error {

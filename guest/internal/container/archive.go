@@ -1,0 +1,138 @@
+// Package container flattens a container image, as `docker save` or an OCI tool
+// writes it, into one ext4 file system.
+package container
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/ramify-vmm/ramify/guest/internal/ext4"
+)
+
+const (
+	dockerManifest, ociIndex = "manifest.json", "index.json"
+
+	maxDocument = 8 << 20
+	maxIndexes  = 64
+	maxLayers   = 1024
+)
+
+// An archive is the files of the outer tar.
+type archive struct{ *ext4.Builder }
+
+// Is reports whether the files of a tar are a container image and not a root file system.
+func Is(files *ext4.Builder) bool {
+	if files.Has("bin") {
+		return false
+	}
+	var listed []struct{ Config string }
+	return files.Has("oci-layout") || archive{files}.decode(dockerManifest, &listed) == nil && len(listed) > 0 && listed[0].Config != ""
+}
+
+// A plan names an image's files in its archive.
+type plan struct {
+	Config string
+	Layers []string
+}
+
+func (a archive) open(name string) (io.Reader, error) {
+	r, err := a.Open(name)
+	if err != nil {
+		return nil, fmt.Errorf("the archive lacks %.100q; save the image again", name)
+	}
+	return r, nil
+}
+
+// decode reads a JSON file, and checks it if it is named by its digest.
+func (a archive) decode(name string, into any) error {
+	r, err := a.open(name)
+	if err != nil {
+		return err
+	}
+	text, err := io.ReadAll(io.LimitReader(r, maxDocument))
+	if err != nil {
+		return err
+	}
+	if want, ok := strings.CutPrefix(path.Clean(name), "blobs/sha256/"); ok && want != fmt.Sprintf("%x", sha256.Sum256(text)) {
+		return fmt.Errorf("%.100q does not match its digest; save the image again", name)
+	}
+	if err := json.Unmarshal(text, into); err != nil {
+		return fmt.Errorf("%.100q is malformed: %w", name, err)
+	}
+	return nil
+}
+
+var errSeveral = errors.New("the archive holds several images; save just one")
+
+func (a archive) plan() (plan, error) {
+	if !a.Has(dockerManifest) {
+		return a.planOCI()
+	}
+	var listed []plan
+	switch err := a.decode(dockerManifest, &listed); {
+	case err != nil:
+		return plan{}, err
+	case len(listed) == 0:
+		return plan{}, errors.New("the archive holds no image")
+	case len(listed) > 1:
+		return plan{}, errSeveral
+	}
+	return listed[0], nil
+}
+
+func blobPath(d v1.Descriptor) string { return "blobs/" + d.Digest.Algorithm + "/" + d.Digest.Hex }
+
+// planOCI finds the one manifest that is not for another platform, in the index or in those below it.
+func (a archive) planOCI() (p plan, _ error) {
+	var found, others []string
+	for indexes, i := []string{ociIndex}, 0; i < min(len(indexes), maxIndexes); i++ {
+		var index v1.IndexManifest
+		if err := a.decode(indexes[i], &index); err != nil {
+			return p, err
+		}
+		for _, d := range index.Manifests {
+			switch {
+			case d.MediaType.IsIndex():
+				indexes = append(indexes, blobPath(d))
+			case d.Platform != nil && (checkPlatform(d.Platform.OS, d.Platform.Architecture) != nil || d.Platform.Variant > "v1"):
+				others = append(others, d.Platform.String())
+			case !slices.Contains(found, blobPath(d)):
+				found = append(found, blobPath(d))
+			}
+		}
+	}
+	switch {
+	case len(found) == 0:
+		return p, wrongPlatform(strings.Join(others, ", "))
+	case len(found) > 1:
+		return p, errSeveral
+	}
+	var manifest v1.Manifest
+	err := a.decode(found[0], &manifest)
+	p.Config = blobPath(manifest.Config)
+	for _, layer := range manifest.Layers {
+		p.Layers = append(p.Layers, blobPath(layer))
+	}
+	return p, err
+}
+
+// checkPlatform gives an image that names none the benefit of the doubt.
+func checkPlatform(os, architecture string) error {
+	if platform := cmp.Or(os, "linux") + "/" + cmp.Or(architecture, "amd64"); platform != "linux/amd64" {
+		return wrongPlatform(platform)
+	}
+	return nil
+}
+
+func wrongPlatform(has string) error {
+	return fmt.Errorf("the image is for %.200q, and ramify runs linux/amd64; get it with --platform linux/amd64", has)
+}

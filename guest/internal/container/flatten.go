@@ -1,0 +1,92 @@
+package container
+
+import (
+	"archive/tar"
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/ramify-vmm/ramify/guest/internal/compress"
+	"github.com/ramify-vmm/ramify/guest/internal/ext4"
+	"github.com/ramify-vmm/ramify/guest/wire"
+)
+
+// Flatten adds the layers and the settings of the image in files to root. Each
+// decompressed layer is read through watch, which may bound or interrupt it.
+func Flatten(root, files *ext4.Builder, watch func(io.Reader) io.Reader) error {
+	a := archive{files}
+	p, err := a.plan()
+	if err != nil {
+		return err
+	}
+	var config v1.ConfigFile
+	if err := a.decode(p.Config, &config); err != nil {
+		return err
+	}
+	if err := checkPlatform(config.OS, config.Architecture); err != nil {
+		return err
+	}
+	digests := config.RootFS.DiffIDs
+	if len(p.Layers) != len(digests) || len(digests) == 0 || len(digests) > maxLayers {
+		return fmt.Errorf("the image has %d layers and digests for %d; it must have both for 1 to %d", len(p.Layers), len(digests), maxLayers)
+	}
+	for i, name := range p.Layers {
+		if err := a.apply(root.NewLayer(), name, digests[i], watch); err != nil {
+			return fmt.Errorf("layer %d of %d: %w", i+1, len(p.Layers), err)
+		}
+	}
+	return addSettings(root, config.Config)
+}
+
+// apply takes a layer that stops between two entries, as some builders write them. Its digest vouches for it.
+func (a archive) apply(layer *ext4.Layer, name string, want v1.Hash, watch func(io.Reader) io.Reader) error {
+	packed, err := a.open(name)
+	if err != nil {
+		return err
+	}
+	plain, err := compress.NewReader(packed)
+	if err != nil {
+		return fmt.Errorf("decompress: %w", err)
+	}
+	defer plain.Close()
+	digest := sha256.New()
+	stream := io.TeeReader(watch(plain), digest)
+	if _, err := ext4.AddTar(tar.NewReader(stream), layer.Add); err != nil {
+		return err
+	}
+	if _, err := io.Copy(io.Discard, stream); err != nil {
+		return err
+	}
+	if fmt.Sprintf("sha256:%x", digest.Sum(nil)) != want.String() {
+		return errors.New("it does not match its digest; save or push the image again")
+	}
+	return nil
+}
+
+func addSettings(root *ext4.Builder, c v1.Config) error {
+	// Docker passes over a variable without a value.
+	env := slices.DeleteFunc(c.Env, func(pair string) bool { return strings.IndexByte(pair, '=') < 1 })
+	image := wire.Image{Env: env, Dir: path.Join("/", c.WorkingDir), User: c.User, Entrypoint: c.Entrypoint, Args: c.Cmd}
+	if slices.Equal(image.Entrypoint, []string{""}) { // how a Dockerfile clears its base's
+		image.Entrypoint = nil
+	}
+	settings, err := image.MarshalBinary()
+	if err != nil {
+		return fmt.Errorf("the image's settings: %w", err)
+	}
+	epoch := time.Unix(0, 0)
+	if image.Dir != "/" && !root.Has(image.Dir) {
+		if err := root.Add(&tar.Header{Typeflag: tar.TypeDir, Name: image.Dir, Mode: 0o755, ModTime: epoch}, nil); err != nil {
+			return err
+		}
+	}
+	return root.Add(&tar.Header{Typeflag: tar.TypeReg, Name: wire.ImagePath, Mode: 0o444, Size: int64(len(settings)), ModTime: epoch}, bytes.NewReader(settings))
+}

@@ -1,0 +1,112 @@
+package qemu
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A message is an answer or an event of QEMU's machine protocol.
+type message struct {
+	Return    json.RawMessage
+	Error     *struct{ Desc string }
+	Event     string
+	Data      struct{ Status string }
+	Timestamp struct{ Seconds, Microseconds int64 }
+}
+
+func (m message) time() time.Time {
+	return time.Unix(m.Timestamp.Seconds, m.Timestamp.Microseconds*int64(time.Microsecond))
+}
+
+type arguments map[string]any
+
+func (v *VM) receive() (m message, _ error) {
+	line, err := v.messages.ReadBytes('\n')
+	if err != nil {
+		return m, fmt.Errorf("QEMU has ended: %w", err)
+	}
+	return m, json.Unmarshal(line, &m)
+}
+
+// call runs a command, with a file if there is one.
+func (v *VM) call(command string, args arguments, file *os.File) error {
+	request, err := json.Marshal(map[string]any{"execute": command, "arguments": args})
+	if err != nil {
+		return err
+	}
+	var rights []byte
+	if file != nil {
+		rights = unix.UnixRights(int(file.Fd()))
+	}
+	if _, _, err := v.monitor.WriteMsgUnix(request, rights, nil); err != nil {
+		return err
+	}
+	for {
+		switch m, err := v.receive(); {
+		case err != nil, m.Return != nil:
+			return err
+		case m.Error != nil:
+			return fmt.Errorf("QEMU refused %s: %s", command, m.Error.Desc)
+		case m.Event != "":
+			v.events = append(v.events, m)
+		}
+	}
+}
+
+// tune lifts the limit on bandwidth, and asks for the least downtime that QEMU takes.
+func (v *VM) tune() error {
+	return cmp.Or(
+		v.call("qmp_capabilities", arguments{}, nil),
+		v.call("migrate-set-capabilities", arguments{"capabilities": []arguments{{"capability": "events", "state": true}}}, nil),
+		v.call("migrate-set-parameters", arguments{"max-bandwidth": int64(1) << 40, "downtime-limit": 1}, nil),
+	)
+}
+
+// migrate moves the machine to or from a file, and returns the time from its stop to the end.
+func (v *VM) migrate(command string, file *os.File) (downtime time.Duration, err error) {
+	v.events = nil
+	if err := cmp.Or(v.call("getfd", arguments{"fdname": "state"}, file), v.call(command, arguments{"uri": "fd:state"}, nil)); err != nil {
+		return 0, err
+	}
+	var stopped time.Time
+	for {
+		var m message
+		if len(v.events) > 0 {
+			m, v.events = v.events[0], v.events[1:]
+		} else if m, err = v.receive(); err != nil {
+			return 0, err
+		}
+		switch {
+		case m.Event == "STOP":
+			stopped = m.time()
+		case m.Event == "MIGRATION" && m.Data.Status == "completed":
+			return m.time().Sub(stopped), nil
+		case m.Event == "MIGRATION" && m.Data.Status == "failed":
+			return 0, fmt.Errorf("QEMU's %s failed", command)
+		}
+	}
+}
+
+// Save migrates the running machine into an empty file, and lets it go on. The
+// downtime is by QEMU's own timestamps, and leaves out the restart.
+func (v *VM) Save(file *os.File) (downtime time.Duration, err error) {
+	if downtime, err = v.migrate("migrate", file); err != nil {
+		return 0, err
+	}
+	return downtime, v.call("cont", arguments{}, nil)
+}
+
+// Load makes an incoming machine go on from what Save wrote.
+func (v *VM) Load(file *os.File) error {
+	if _, err := file.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	_, err := v.migrate("migrate-incoming", file)
+	return err
+}

@@ -1,0 +1,253 @@
+package bench
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/ramify-vmm/ramify/guest/size"
+	"github.com/ramify-vmm/ramify/guest/wire"
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/bench/internal/qemu"
+	"github.com/ramify-vmm/ramify/vmm/client"
+	"github.com/ramify-vmm/ramify/vmm/internal/plot"
+)
+
+const (
+	throughput = "throughput"
+
+	diskWrite, diskRead     = "disk write", "disk read"
+	netReceive, netSend     = "network, to the guest", "network, from the guest"
+	vsockReceive, vsockSend = "vsock, to the guest", "vsock, from the guest"
+)
+
+// IO moves data through a Linux guest's disk, network and vsock, and through QEMU's
+// virtio-blk and user networking. Its servers are on loopback. A zero setting is
+// the host's default.
+type IO struct {
+	// Amount is the size of each transfer.
+	Amount int64
+	Rounds int
+}
+
+// Check implements [Suite].
+func (o *IO) Check() error {
+	if o.Amount < 0 || o.Amount > 2*gib || o.Amount%mib != 0 {
+		return fmt.Errorf("a transfer must be whole MiB, and at most 2 GiB, not %s", size.Format(o.Amount))
+	}
+	return ifGiven("rounds", o.Rounds, maxRounds)
+}
+
+func (o *IO) describe() (name, about string) {
+	return "io", fmt.Sprintf("%d rounds of %s through Linux, with ramify and with QEMU", o.Rounds, size.Format(o.Amount))
+}
+
+func (o *IO) needsLinux() bool { return true }
+
+func (o *IO) prepare(ctx context.Context, t *trip) error {
+	fill(t, &o.Amount, gib, 64*mib)
+	fill(t, &o.Rounds, 7, 5)
+	return cmp.Or(t.packQEMU(ctx), t.packLinux(ctx, ""))
+}
+
+// A shell runs one line in a guest.
+type shell func(ctx context.Context, line string) (string, error)
+
+func (o *IO) measure(ctx context.Context, s *session, r *Report) error {
+	listener, err := net.Listen("tcp4", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	port := listener.Addr().(*net.TCPAddr).Port
+
+	memory := o.Amount + 256*mib
+	request := Guest{MemoryBytes: &memory}.coldBoot()
+	request.Egress = api.Egress{Net: api.NetNone, Allow: []string{fmt.Sprint("host:", port)}}
+	s.progress("booting Linux", 0, 0)
+	vm, err := s.create(ctx, request)
+	if err != nil {
+		return err
+	}
+	v := specimen{s, vm.ID, true}
+	cmdline, err := v.do(ctx, "cat", "/proc/cmdline")
+	if err != nil {
+		return err
+	}
+	return s.withLinux(ctx, defaultImage, cmdline, memory, func(c qemu.Config) error {
+		c.Network = true
+		q, err := startRival(ctx, c)
+		if err != nil {
+			return err
+		}
+		defer q.Close()
+		if err := q.awaitBoot(); err != nil {
+			return err
+		}
+		// QEMU's router finds the guest by ARP, which ramify's has no need of.
+		if _, err := q.do(ctx, "ip link set eth0 arp on"); err != nil {
+			return err
+		}
+		trials := o.overVsock(r, v)
+		for name, sh := range map[string]shell{
+			ours:   func(ctx context.Context, line string) (string, error) { return v.do(ctx, "sh", "-c", line) },
+			theirs: func(ctx context.Context, line string) (string, error) { return q.do(ctx, line) },
+		} {
+			// Zeros would let a disk cheat. The first write is left out, since it allocates.
+			fill := fmt.Sprintf("mount -o remount,size=100%% /dev/shm && tr '\\0' x </dev/zero | dd of=%s iflag=fullblock %s", linuxData, o.blocks())
+			if _, err := sh(ctx, fill+" && "+o.writeLine()); err != nil {
+				return err
+			}
+			trials = append(trials, o.overDisk(r, name, sh)...)
+			trials = append(trials, o.overNetwork(r, name, sh, listener)...)
+		}
+		defer o.conclude(r)
+		return s.rounds(ctx, "moving data", o.Rounds, trials...)
+	})
+}
+
+func (o *IO) blocks() string { return fmt.Sprintf("bs=1M count=%d status=none", o.Amount/mib) }
+
+func (o *IO) writeLine() string {
+	return "dd if=" + linuxData + " of=/bench oflag=direct conv=notrunc " + o.blocks()
+}
+
+// transfer is a trial that records the rate of what move times.
+func (o *IO) transfer(r *Report, path, vmm string, move func(context.Context) (time.Duration, error)) trial {
+	p := at("path", path, "vmm", vmm)
+	return trial{p.String(), func(ctx context.Context) error {
+		took, err := move(ctx)
+		if err == nil {
+			r.add(throughput, p, "MiB/s", float64(o.Amount/mib)/took.Seconds())
+		}
+		return err
+	}}
+}
+
+// overDisk goes past the guest's cache. It times by the guest's clock, since
+// the two VMMs take commands in different ways.
+func (o *IO) overDisk(r *Report, vmm string, sh shell) []trial {
+	timedInside := func(line string) func(context.Context) (time.Duration, error) {
+		return func(ctx context.Context) (time.Duration, error) {
+			const now = "adjtimex | sed -n 's/.*time.tv_u*sec: *//p'"
+			out, err := sh(ctx, "a=$("+now+") && "+line+" && echo $a $("+now+")")
+			if err != nil {
+				return 0, err
+			}
+			var from, to struct{ seconds, micros int64 }
+			if _, err := fmt.Sscan(out, &from.seconds, &from.micros, &to.seconds, &to.micros); err != nil {
+				return 0, fmt.Errorf("read the guest's clock in %.200q: %w", out, err)
+			}
+			return time.Duration(to.seconds-from.seconds)*time.Second + time.Duration(to.micros-from.micros)*time.Microsecond, nil
+		}
+	}
+	return []trial{
+		o.transfer(r, diskWrite, vmm, timedInside(o.writeLine())),
+		o.transfer(r, diskRead, vmm, timedInside("dd if=/bench of=/dev/null iflag=direct "+o.blocks())),
+	}
+}
+
+// overNetwork times one connection at the server, from its start to its end.
+func (o *IO) overNetwork(r *Report, vmm string, sh shell, listener net.Listener) []trial {
+	connect := func(program string, serve func(*net.TCPConn) error) func(context.Context) (time.Duration, error) {
+		return func(ctx context.Context) (took time.Duration, _ error) {
+			var server sync.WaitGroup
+			var served error
+			server.Go(func() {
+				conn, err := listener.Accept()
+				if served = err; err == nil {
+					defer conn.Close()
+					defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+					took, served = timed(func() error { return serve(conn.(*net.TCPConn)) })
+				}
+			})
+			_, err := sh(ctx, fmt.Sprintf("nc %s %d -e %s", wire.GatewayAddr(), listener.Addr().(*net.TCPAddr).Port, program))
+			if err != nil {
+				_ = listener.Close() // the suite is over, and the server may still be waiting
+			}
+			server.Wait()
+			return took, cmp.Or(err, served)
+		}
+	}
+	return []trial{
+		o.transfer(r, netReceive, vmm, connect("dd of=/dev/null iflag=fullblock "+o.blocks(), func(conn *net.TCPConn) error {
+			if _, err := io.Copy(conn, o.data()); err != nil {
+				return err
+			}
+			_, err := io.Copy(io.Discard, conn) // ends when the guest has read it all
+			return err
+		})),
+		o.transfer(r, netSend, vmm, connect("dd if="+linuxData+" "+o.blocks(), func(conn *net.TCPConn) error {
+			return o.checkCount(io.Copy(io.Discard, conn))
+		})),
+	}
+}
+
+func (o *IO) data() io.Reader {
+	block := bytes.Repeat([]byte{'x'}, mib)
+	blocks := make([]io.Reader, o.Amount/mib)
+	for i := range blocks {
+		blocks[i] = bytes.NewReader(block)
+	}
+	return io.MultiReader(blocks...)
+}
+
+func (o *IO) checkCount(n int64, err error) error {
+	if err == nil && n != o.Amount {
+		return fmt.Errorf("%d of %d bytes arrived", n, o.Amount)
+	}
+	return err
+}
+
+// A counter is a writer that keeps nothing.
+type counter int64
+
+func (c *counter) Write(p []byte) (int, error) {
+	*c += counter(len(p))
+	return len(p), nil
+}
+
+// overVsock times a command's input and output, all the way from a client of the daemon.
+func (o *IO) overVsock(r *Report, v specimen) []trial {
+	run := func(ctx context.Context, line string, cmd client.Command) (time.Duration, error) {
+		cmd.Args, cmd.Timeout = []string{"sh", "-c", line}, commandTimeout
+		return timed(func() error {
+			exit, err := v.s.client.Exec(ctx, v.id, cmd)
+			if err == nil && exit.ExitCode != 0 {
+				err = errors.New(line + " failed")
+			}
+			return err
+		})
+	}
+	return []trial{
+		o.transfer(r, vsockReceive, ours, func(ctx context.Context) (time.Duration, error) {
+			return run(ctx, "dd of=/dev/null iflag=fullblock "+o.blocks(), client.Command{Stdin: o.data()})
+		}),
+		o.transfer(r, vsockSend, ours, func(ctx context.Context) (time.Duration, error) {
+			var received counter
+			took, err := run(ctx, "dd if="+linuxData+" "+o.blocks(), client.Command{Stdout: &received})
+			return took, o.checkCount(int64(received), err)
+		}),
+	}
+}
+
+func (o *IO) conclude(r *Report) {
+	chart := plot.Bars{
+		Title: "Throughput of a guest's devices", Note: r.plotNote(), Value: plot.Axis{Label: "MiB a second"},
+		Groups: []string{diskWrite, diskRead, netReceive, netSend, vsockReceive, vsockSend}, Series: []plot.BarSeries{{Name: ours}, {Name: theirs}},
+	}
+	for _, path := range chart.Groups {
+		rate := func(vmm string) float64 { return r.median(throughput, at("path", path, "vmm", vmm)) }
+		r.judge(path+", ramify / QEMU", rate(ours)/rate(theirs), times, atLeast, 1)
+		for i, bars := range chart.Series {
+			chart.Series[i].Values = append(bars.Values, rate(bars.Name))
+		}
+	}
+	r.addPlot("throughput", chart)
+}

@@ -1,0 +1,76 @@
+package registry
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+)
+
+// A plainError is already in the user's terms, so whatever wraps it is noise.
+type plainError string
+
+func (e plainError) Error() string { return string(e) }
+
+// Explain puts an error of a transfer with ref's registry in the user's terms.
+// Other errors, and nil, pass unchanged.
+func Explain(ref name.Reference, err error) error {
+	var (
+		host        = ref.Context().RegistryStr()
+		plain       plainError
+		answer      *transport.Error
+		certificate *tls.CertificateVerificationError
+		network     *net.OpError
+		plainHTTP   plainHTTPError
+	)
+	switch {
+	case errors.As(err, &plain):
+		return plain
+	case errors.As(err, &answer):
+		return explainAnswer(ref, answer)
+	case errors.As(err, &certificate):
+		return fmt.Errorf("the certificate of %s is not trusted: %w; SSL_CERT_FILE can name its authority", host, certificate.Err)
+	case errors.As(err, &network) && network.Op == "dial":
+		return fmt.Errorf("cannot reach the registry %s: %w; check its name, your network and HTTPS_PROXY", host, network.Err)
+	case errors.As(err, &plainHTTP):
+		return plainHTTP
+	case errors.Is(err, http.ErrSchemeMismatch):
+		return plainHTTPError(host)
+	}
+	return err
+}
+
+func explainAnswer(ref name.Reference, answer *transport.Error) error {
+	host, login := ref.Context().RegistryStr(), "docker login"
+	if host != name.DefaultRegistry {
+		login += " " + host
+	}
+	said := http.StatusText(answer.StatusCode)
+	if len(answer.Errors) > 0 && answer.Errors[0].Message != "" {
+		said = answer.Errors[0].Message
+	}
+	said = fmt.Sprintf("%d, %.200q", answer.StatusCode, strings.TrimSpace(said))
+
+	switch answer.StatusCode {
+	case http.StatusUnauthorized, http.StatusForbidden:
+		// Registries answer so for a repository that does not exist, too.
+		if auth, err := authn.DefaultKeychain.Resolve(ref.Context()); err == nil && auth == authn.Anonymous {
+			return fmt.Errorf("%s refused access without a login (%s); check the name, or run `%s`", host, said, login)
+		}
+		return fmt.Errorf("%s refused your login (%s); check the name and your rights to it, or run `%s` again", host, said, login)
+	case http.StatusNotFound:
+		if answer.Request != nil && strings.Contains(answer.Request.URL.Path, "/blobs/") {
+			return fmt.Errorf("%s has lost a part of %s (%s); push it again", host, Familiar(ref), said)
+		}
+		return fmt.Errorf("%s does not have %s (%s); check the name and the tag", host, Familiar(ref), said)
+	case http.StatusTooManyRequests:
+		return fmt.Errorf("%s limits your requests (%s); wait, or run `%s` for a higher limit", host, said, login)
+	}
+	return fmt.Errorf("%s answered with an error (%s)", host, said)
+}

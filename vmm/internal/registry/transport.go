@@ -1,0 +1,101 @@
+package registry
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"strconv"
+	"time"
+)
+
+const (
+	insecureVariable = "RAMIFY_INSECURE_REGISTRIES"
+	loopbackVariable = "RAMIFY_LOOPBACK_ONLY"
+
+	patience = time.Minute
+)
+
+const errStalled = plainError("the registry has stopped sending; try again")
+
+// A guard sees every request, also those that a redirect or a token service causes.
+type guard struct {
+	next     http.RoundTripper
+	patience time.Duration // with a download that brings nothing
+}
+
+func (g guard) RoundTrip(req *http.Request) (*http.Response, error) {
+	if err := admit(req.URL); err != nil {
+		if req.Body != nil {
+			_ = req.Body.Close() // only read
+		}
+		return nil, err
+	}
+	ctx, cancel := context.WithCancelCause(req.Context())
+	watchdog := time.AfterFunc(g.patience, func() { cancel(errStalled) })
+	if req.Method != http.MethodGet {
+		watchdog.Stop() // an upload is answered only when it is over
+	}
+	resp, err := g.next.RoundTrip(req.WithContext(ctx))
+	watchdog.Stop()
+	if err != nil {
+		cancel(nil)
+		return nil, err
+	}
+	resp.Body = &watchedBody{resp.Body, watchdog, g.patience, cancel}
+	return resp, nil
+}
+
+func admit(u *url.URL) error {
+	if isLoopback(u.Host) {
+		return nil
+	}
+	if setting := os.Getenv(loopbackVariable); setting != "" {
+		if on, err := strconv.ParseBool(setting); on || err != nil {
+			return plainError(fmt.Sprintf("%s is not on this machine, and %s is set", u.Host, loopbackVariable))
+		}
+	}
+	// The library would fall back to plain HTTP for any private address.
+	if u.Scheme != "https" && !allowsPlainHTTP(u.Host) {
+		return plainHTTPError(u.Host)
+	}
+	return nil
+}
+
+type plainHTTPError string
+
+func (host plainHTTPError) Error() string {
+	return fmt.Sprintf("if %s speaks only plain HTTP, and you trust the network, set %s=%[1]s", string(host), insecureVariable)
+}
+
+// isLoopback asks no resolver, which would already be traffic.
+func isLoopback(hostPort string) bool {
+	host := (&url.URL{Host: hostPort}).Hostname()
+	address, err := netip.ParseAddr(host)
+	return host == "localhost" || err == nil && address.IsLoopback()
+}
+
+// A watchedBody times only its reads, since a slow reader is not the registry's fault.
+type watchedBody struct {
+	body     io.ReadCloser
+	watchdog *time.Timer
+	patience time.Duration
+	cancel   context.CancelCauseFunc
+}
+
+func (w *watchedBody) Read(p []byte) (int, error) {
+	w.watchdog.Reset(w.patience)
+	n, err := w.body.Read(p)
+	if !w.watchdog.Stop() && err != nil {
+		err = errStalled
+	}
+	return n, err
+}
+
+func (w *watchedBody) Close() error {
+	defer w.cancel(nil)
+	return w.body.Close()
+}

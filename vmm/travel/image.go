@@ -1,0 +1,216 @@
+package travel
+
+import (
+	"archive/tar"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/client"
+	"github.com/ramify-vmm/ramify/vmm/internal/registry"
+)
+
+const (
+	ourPlatform = "linux/amd64"
+	// maxConfig bounds the JSON that describes an image or a snapshot.
+	maxConfig = 8 << 20
+	// maxDownload is what an image may hold, once it is unpacked.
+	maxDownload = 64 << 30
+)
+
+// A source is a manifest in a registry, with the means to fetch what it names.
+type source struct {
+	ref      name.Reference
+	puller   *remote.Puller
+	found    *remote.Descriptor
+	manifest *v1.Manifest
+}
+
+// find follows an index to the manifest for our platform.
+func find(ctx context.Context, ref name.Reference) (s source, err error) {
+	s.ref = ref
+	if s.puller, err = remote.NewPuller(registry.Options(ctx)...); err != nil {
+		return s, err
+	}
+	if s.found, err = s.puller.Get(ctx, ref); err != nil {
+		return s, err
+	}
+	if s.found.MediaType.IsIndex() {
+		chosen, err := choose(s.found.Manifest)
+		if err != nil {
+			return s, err
+		}
+		if s.found, err = s.puller.Get(ctx, ref.Context().Digest(chosen.String())); err != nil {
+			return s, err
+		}
+	}
+	if s.manifest, err = v1.ParseManifest(bytes.NewReader(s.found.Manifest)); err != nil || !s.found.MediaType.IsImage() {
+		return s, fmt.Errorf("%s is neither an image nor a snapshot that ramify can read: its manifest is %.100q", registry.Familiar(ref), s.found.MediaType)
+	}
+	return s, nil
+}
+
+func choose(index []byte) (v1.Hash, error) {
+	parsed, err := v1.ParseIndexManifest(bytes.NewReader(index))
+	if err != nil {
+		return v1.Hash{}, fmt.Errorf("the image's index is malformed: %w", err)
+	}
+	var others []string
+	for _, d := range parsed.Manifests {
+		if d.Platform == nil || strings.TrimSuffix(d.Platform.String(), "/v1") == ourPlatform {
+			return d.Digest, nil
+		}
+		others = append(others, d.Platform.String())
+	}
+	return v1.Hash{}, wrongPlatform(strings.Join(others, ", "))
+}
+
+func wrongPlatform(has string) error {
+	return fmt.Errorf("the image is for %.200q, and ramify runs %s; choose another, or build it with --platform %[2]s", has, ourPlatform)
+}
+
+// download copies a blob to w, and fails unless it is whole and matches its digest.
+func (s source) download(ctx context.Context, w io.Writer, blob v1.Descriptor) error {
+	body, err := registry.OpenBlob(ctx, s.puller, s.ref.Context(), blob)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	_, err = io.Copy(w, body)
+	return err
+}
+
+func (s source) config(ctx context.Context) ([]byte, error) {
+	if s.manifest.Config.Size > maxConfig {
+		return nil, fmt.Errorf("the description of %s is over the limit of %d MiB", registry.Familiar(s.ref), maxConfig>>20)
+	}
+	var text bytes.Buffer
+	err := s.download(ctx, &text, s.manifest.Config)
+	return text.Bytes(), err
+}
+
+// EnsureImage pulls an image whose name is a reference, unless the daemon has it.
+// It leaves a plain name alone, so that a slip of the finger asks no registry.
+func EnsureImage(ctx context.Context, c *client.Client, image string) error {
+	if !registry.IsReference(image) {
+		return nil
+	}
+	ref, err := registry.Parse(image)
+	if err != nil {
+		return fmt.Errorf("image: %w", err)
+	}
+	if has, err := stored(ctx, c, ref); err != nil || has.Name != "" {
+		return err
+	}
+	_, err = PullImage(ctx, c, image)
+	return err
+}
+
+// stored returns the zero value if the daemon has no such image.
+func stored(ctx context.Context, c *client.Client, ref name.Reference) (api.Image, error) {
+	images, err := c.Images(ctx)
+	if i := slices.IndexFunc(images, func(image api.Image) bool { return image.Name == registry.Familiar(ref) }); i >= 0 {
+		return images[i], nil
+	}
+	return api.Image{}, err
+}
+
+// PullImage brings a container image into the daemon's store, under its reference.
+// It downloads nothing if the daemon has what the reference names now.
+func PullImage(ctx context.Context, c *client.Client, reference string) (api.Image, error) {
+	ref, err := registry.Parse(reference)
+	if err != nil {
+		return api.Image{}, err
+	}
+	image, err := pullImage(ctx, c, ref)
+	if err != nil {
+		return image, fmt.Errorf("pull %s: %w", registry.Familiar(ref), registry.Explain(ref, err))
+	}
+	return image, nil
+}
+
+func pullImage(ctx context.Context, c *client.Client, ref name.Reference) (image api.Image, _ error) {
+	s, err := find(ctx, ref)
+	if err != nil {
+		return image, err
+	}
+	if image, err = stored(ctx, c, ref); err != nil || image.Source == s.found.Digest.String() {
+		return image, err
+	}
+	config, err := s.checkImage(ctx)
+	if err != nil {
+		return image, err
+	}
+	err = piped(ctx, func(w io.Writer) error { return s.writeArchive(ctx, c, w, config) }, func(r io.Reader) (err error) {
+		image, err = c.ImportPulled(ctx, registry.Familiar(ref), s.found.Digest.String(), r)
+		return err
+	})
+	return image, err
+}
+
+// checkImage refuses what it can before any layer is downloaded, and returns the image's description.
+func (s source) checkImage(ctx context.Context) ([]byte, error) {
+	if kind := s.manifest.Config.MediaType; kind == parcelType {
+		return nil, fmt.Errorf("it is a snapshot; get it with `ramify snapshot pull %s`", registry.Familiar(s.ref))
+	} else if !kind.IsConfig() {
+		return nil, fmt.Errorf("it is no container image, but %.100q", kind)
+	}
+	room := int64(maxDownload)
+	for _, layer := range s.manifest.Layers {
+		if room -= max(layer.Size, 0); room < 0 {
+			return nil, fmt.Errorf("an image holds at most %d GiB", maxDownload>>30)
+		}
+	}
+	text, err := s.config(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var config v1.ConfigFile
+	if err := json.Unmarshal(text, &config); err != nil {
+		return nil, fmt.Errorf("the image's description is malformed: %w", err)
+	}
+	if platform := cmp.Or(config.OS, "linux") + "/" + cmp.Or(config.Architecture, "amd64"); platform != ourPlatform {
+		return nil, wrongPlatform(platform)
+	}
+	return text, nil
+}
+
+// writeArchive writes what `docker save` would.
+func (s source) writeArchive(ctx context.Context, c *client.Client, w io.Writer, config []byte) error {
+	archive := tar.NewWriter(w)
+	add := func(name string, size int64, fill func() error) error {
+		if err := archive.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o644}); err != nil {
+			return err
+		}
+		return fill()
+	}
+	addText := func(name string, text []byte) error {
+		return add(name, int64(len(text)), func() error {
+			_, err := archive.Write(text)
+			return err
+		})
+	}
+	progress := &tally{report: c.Progress, progress: api.Progress{Text: "pulling " + registry.Familiar(s.ref)}}
+	for _, layer := range s.manifest.Layers {
+		progress.progress.Total += layer.Size
+	}
+	var layers []string
+	for i, layer := range s.manifest.Layers {
+		layers = append(layers, fmt.Sprint("layer-", i))
+		if err := add(layers[i], layer.Size, func() error { return s.download(ctx, io.MultiWriter(archive, progress), layer) }); err != nil {
+			return err
+		}
+	}
+	listed, err := json.Marshal([]map[string]any{{"Config": "config.json", "Layers": layers}})
+	return cmp.Or(err, addText("config.json", config), addText("manifest.json", listed), archive.Close())
+}
