@@ -152,6 +152,10 @@ TEXT program<>(SB), NOSPLIT|NOFRAME, $0-0
 	// 64-bit mode, ring 0. Some hosts emulate this ring, slowly and in part.
 	PCALIGN $const_entrySpacing
 	XORL HAS_AVX, HAS_AVX
+
+	// Under shadow paging CPUID may show more than QEMU knows of, and would save.
+	CMPQ PARAM(params_Serial), $0
+	JNE  leaveRing0
 	MOVL $1, AX
 	CPUID
 	ANDL $CPUID_AVX, CX

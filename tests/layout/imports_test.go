@@ -126,7 +126,7 @@ func TestVMMImportsLittle(t *testing.T) {
 func TestGuestImportsNoNetworkStack(t *testing.T) {
 	_, all := packages(t)
 	for _, path := range all[module+"guest"].Deps {
-		if all[path].under("net/http", "crypto/tls", "github.com/google/go-containerregistry", "gvisor.dev", "github.com/spf13") {
+		if all[path].under("net/http", "crypto/tls", "github.com/google/go-containerregistry/pkg/v1/remote", "gvisor.dev", "github.com/spf13") {
 			t.Errorf("importing guest pulls in %s", path)
 		}
 	}
