@@ -28,7 +28,8 @@ func NewBuilder(base *Snapshot, memoryFile, diskFile *os.File) *Builder {
 	return &Builder{base: base, memory: newDraft(base.memory, memoryFile), disk: newDraft(base.disk, diskFile)}
 }
 
-// PutMemory records whole pages of RAM, in place of any earlier copy of them.
+// PutMemory records whole pages of RAM, in place of any earlier copy of them. It
+// is fastest with 2 MiB or more at a time, from a multiple of that on.
 func (b *Builder) PutMemory(first int, data []byte) error { return b.memory.put(first, data) }
 
 // PutDisk records whole pages of the disk, in place of any earlier copy of them.
@@ -100,6 +101,7 @@ type draft struct {
 	base  *space
 	file  *os.File // nil until a page needs it, unless the caller gave one
 	inRAM bool
+	small bool          // the host has refused it a huge page
 	given *dirtylog.Set // every page that was put
 	data  *dirtylog.Set // those of them that are in the file
 }
@@ -119,6 +121,9 @@ func (d *draft) put(first int, data []byte) error {
 	return eachStretch(first, data, needed, func(first int, data []byte) error {
 		if err := d.create(); err != nil {
 			return err
+		}
+		if d.inRAM && !d.small && !d.data.Has(first) {
+			d.small = growHuge(d.file, 1+first, data) != nil
 		}
 		d.data.Add(dirtylog.Run{First: first, Count: len(data) / pageSize})
 		if _, err := d.file.WriteAt(data, int64(1+first)*pageSize); err != nil {

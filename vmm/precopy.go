@@ -15,6 +15,8 @@ import (
 const (
 	// chunkPages is the most that is copied between looks at the clock and the context.
 	chunkPages = 128
+	// widePages takes its place while nobody waits. A builder can give that a huge page.
+	widePages = 512
 
 	// A round of fewPages is the last. So is one of up to somePages that has not
 	// halved: that is the guest's hot set, and more rounds would not shrink it.
@@ -63,7 +65,7 @@ func (c *capture) precopy(ctx context.Context) error {
 // between which the guest runs for half as long at each further level.
 func (c *capture) copyRound(ctx context.Context, throttle int) error {
 	if throttle == 0 {
-		for r := range chunks(c.memory.round) {
+		for r := range cutAt(widePages, c.memory.round) {
 			if err := c.copyMemory(ctx, r); err != nil {
 				return err
 			}
@@ -132,13 +134,18 @@ func (c *capture) copyDisk(ctx context.Context) error {
 }
 
 // chunks yields the pages of set in runs of at most chunkPages.
-func chunks(set *dirtylog.Set) iter.Seq[dirtylog.Run] {
+func chunks(set *dirtylog.Set) iter.Seq[dirtylog.Run] { return cutAt(chunkPages, set) }
+
+// cutAt yields the runs of set, cut at each multiple of pages.
+func cutAt(pages int, set *dirtylog.Set) iter.Seq[dirtylog.Run] {
 	return func(yield func(dirtylog.Run) bool) {
 		for r := range set.Runs() {
-			for first := r.First; first < r.End(); first += chunkPages {
-				if !yield(dirtylog.Run{First: first, Count: min(chunkPages, r.End()-first)}) {
+			for first := r.First; first < r.End(); {
+				end := min(first-first%pages+pages, r.End())
+				if !yield(dirtylog.Run{First: first, Count: end - first}) {
 					return
 				}
+				first = end
 			}
 		}
 	}
