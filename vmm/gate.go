@@ -28,7 +28,7 @@ type gate struct {
 	parked  int         // guarded by mu
 	job     func() bool // guarded by mu
 	held    bool        // guarded by mu: all are parked until the next stop
-	pending bool        // guarded by mu: the caller is waiting
+	pending bool        // guarded by mu: the last stop is not over
 	closed  bool        // guarded by mu
 	left    time.Time   // guarded by mu: when the last vCPU went back
 }
@@ -61,22 +61,23 @@ func (g *gate) await() {
 func (g *gate) stop(job func() (hold bool)) (pause time.Duration, ran bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.closed {
+	if g.await(); g.closed {
 		return 0, false
 	}
 	g.job, g.pending = job, true
 	start := time.Now()
 	if g.held {
+		// The next stop waits until they have left. This caller would only wait for a CPU beside them.
 		g.lead()
-	} else {
-		g.wanted.Store(true)
-		// A vCPU that found mu taken would go to sleep inside the pause.
-		recall := g.recall
-		g.mu.Unlock()
-		g.kick()
-		recall()
-		g.mu.Lock()
+		return time.Since(start), true
 	}
+	g.wanted.Store(true)
+	// A vCPU that found mu taken would go to sleep inside the pause.
+	recall := g.recall
+	g.mu.Unlock()
+	g.kick()
+	recall()
+	g.mu.Lock()
 	g.await()
 	return max(g.left.Sub(start), 0), g.job == nil
 }

@@ -100,7 +100,9 @@ func (m *Machine) restore(s *snapshot.Snapshot, state *machineState) (err error)
 }
 
 func (m *Machine) restoreMemory(mem *dirtylog.Memory, s *snapshot.Snapshot) error {
-	_ = mem.Shadow().Harvest() // after a failure every page is dirty, and is copied
+	if m.base != nil {
+		_ = mem.Shadow().Harvest() // after a failure every page is dirty, and is copied
+	}
 	stale := m.dirtyMemory.Take()
 	if m.base == nil {
 		if s.Info().Workload == "" {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -28,7 +27,6 @@ func (m *Machine) startThreads() {
 			// KVM makes a vCPU that changes threads wait for an RCU grace period.
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()
-			defer giveWay()()
 			threads[i] = unix.Gettid()
 			for m.gate.park() {
 				m.run(i, vcpu)
@@ -37,25 +35,6 @@ func (m *Machine) startThreads() {
 	}
 	m.gate.awaitParked()
 	m.huddle = newHuddle(threads)
-}
-
-// vcpuSlice is longer than the scheduler's usual one, which is at most 3 ms.
-const vcpuSlice = 4 * time.Millisecond
-
-// giveWay lets any ordinary thread that wakes take this one's CPU at once, without
-// changing their shares. Else each step of a request would wait out the slice of a
-// busy guest. Kernels before 6.12 ignore it.
-func giveWay() (undo func()) {
-	attr, err := unix.SchedGetAttr(0, 0)
-	if err != nil || attr.Policy != unix.SCHED_NORMAL {
-		return func() {}
-	}
-	set := func(slice time.Duration) {
-		attr.Runtime = uint64(slice)
-		_ = unix.SchedSetAttr(0, attr, 0) // the guest can run either way
-	}
-	set(vcpuSlice)
-	return func() { set(0) }
 }
 
 // run runs a vCPU until the gate wants it.

@@ -90,7 +90,7 @@ func (s *server) greet(ctx context.Context, c *call) error {
 		if s.workload() != "" {
 			return s.mailbox.Ping(ctx)
 		}
-		if c.Op == control.Greet {
+		if c.Op != control.Ping {
 			return s.machine.Agent().Renew(ctx, c.Hostname)
 		}
 		_, err := s.machine.Agent().Ping(ctx)

@@ -20,6 +20,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/internal/broker"
 	"github.com/ramify-vmm/ramify/vmm/internal/control"
 	"github.com/ramify-vmm/ramify/vmm/internal/netstack"
+	"github.com/ramify-vmm/ramify/vmm/internal/unixsock"
 )
 
 // A server answers the daemon's calls about one machine.
@@ -91,6 +92,9 @@ func (s *server) start() (*net.UnixListener, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := s.rehearse(); err != nil {
+		return nil, err
+	}
 	if err := unix.Listen(control.ListenerFD, unix.SOMAXCONN); err != nil {
 		return nil, fmt.Errorf("listening for the daemon: %w", err)
 	}
@@ -101,6 +105,22 @@ func (s *server) start() (*net.UnixListener, error) {
 		return nil, err
 	}
 	return listener.(*net.UnixListener), nil
+}
+
+// rehearse serves a call of its own. A process's first takes four times as long as
+// the next, and a spare worker has the time now.
+func (s *server) rehearse() error {
+	caller, callee, err := unixsock.Pair(unix.SOCK_STREAM)
+	if err != nil {
+		return err
+	}
+	defer caller.Close()
+	go s.serve(callee.(*net.UnixConn))
+	if err := control.Send(caller.(*net.UnixConn), control.Request{Op: control.Describe}, control.Attachment{}); err != nil {
+		return err
+	}
+	_, err = io.Copy(io.Discard, caller)
+	return err
 }
 
 var errNoFile = errors.New("the daemon sent too few files")

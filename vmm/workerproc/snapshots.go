@@ -25,10 +25,16 @@ func (s *server) restore(ctx context.Context, c *call) error {
 	}
 	s.guest.Store(new(snap.Info().Workload))
 	s.paused.Store(false)
-	if c.Prefetch == nil {
-		return nil
+	if c.Prefetch != nil {
+		err = s.machine.Prefetch(ctx, *c.Prefetch)
 	}
-	return s.machine.Prefetch(ctx, *c.Prefetch)
+	if err != nil || c.Hostname == "" {
+		return err
+	}
+	if err := control.Send(c.conn, control.Reply{}, control.Attachment{}); err != nil {
+		return err
+	}
+	return s.greet(ctx, c)
 }
 
 func (s *server) touched(c *call) error {

@@ -46,7 +46,8 @@ const (
 	Describe Op = "describe"
 	// Boot comes with the files that Request.Files names.
 	Boot Op = "boot"
-	// Restore and Rebase come with a snapshot.
+	// Restore and Rebase come with a snapshot. With a Hostname, a second Reply
+	// answers a Greet, which so needs no round trip.
 	Restore Op = "restore"
 	Rebase  Op = "rebase"
 	// Touched comes with the worker's own pagemap, and is answered with a WorkingSet.

@@ -41,6 +41,11 @@ func (g *Group) NewState() *State {
 	return s
 }
 
+// BlankState returns a State that can be encoded, and describes no machine.
+func (g *Group) BlankState() *State {
+	return &State{Time: Time{deadlines: []uint64{0}}, vcpus: []vcpuState{{cpuid: g.offered[:1], msrs: g.one[:]}}}
+}
+
 // maxEntries bounds a vCPU's CPUID leaves and its MSRs, as KVM does.
 const maxEntries = 255
 

@@ -24,11 +24,11 @@ func sideBySide() int { return max(4, 2*runtime.NumCPU()) }
 // A loader puts a guest into a worker's empty machine and sets it running.
 type loader struct {
 	phase string
-	load  func(context.Context, *worker.Worker) error
+	load  func(ctx context.Context, w *worker.Worker, hostname string) error
 }
 
 func booting(g worker.Guest) loader {
-	return loader{phaseBoot, func(ctx context.Context, w *worker.Worker) error { return w.Boot(ctx, g) }}
+	return loader{phaseBoot, func(ctx context.Context, w *worker.Worker, _ string) error { return w.Boot(ctx, g) }}
 }
 
 // A berth is the place of one VM in a launch. It holds the VM's names, and its
@@ -100,7 +100,7 @@ func (l *launch) admit(each int64) error {
 	if err != nil {
 		return err
 	}
-	l.undo = append(l.undo, started, l.m.traffic.enter())
+	l.undo = append(l.undo, started, l.m.traffic.serve())
 	l.lap(phaseAdmit)
 	return nil
 }
@@ -149,7 +149,7 @@ func (l *launch) startOne(ctx context.Context, b *berth, load loader) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	p, err := l.m.spares.load(ctx, b.record.shape(), load, b.watch)
+	p, err := l.m.spares.load(ctx, b.record, load, b.watch)
 	if err != nil {
 		return err
 	}

@@ -126,7 +126,7 @@ func TestAPartialLaunchReportsEachVM(t *testing.T) {
 		must(t, err)
 		l.partial = partial
 		var loads atomic.Int32
-		err = l.start(t.Context(), loader{phaseBoot, func(ctx context.Context, w *worker.Worker) error {
+		err = l.start(t.Context(), loader{phaseBoot, func(ctx context.Context, w *worker.Worker, _ string) error {
 			if loads.Add(1) == 2 {
 				return io.ErrNoProgress
 			}

@@ -43,7 +43,7 @@ func (m *Manager) Rollback(ctx context.Context, ref string, req api.RollbackRequ
 		// Half a rollback is worse than either end, so the caller cannot cancel it.
 		ctx, cancel := m.withAnswerTimeout(v.life)
 		defer cancel()
-		if err := blame(ctx, v.worker.Restore(ctx, snap)); err != nil {
+		if err := blame(ctx, v.worker.Restore(ctx, snap, nil, v.name)); err != nil {
 			return fmt.Errorf("roll VM %s back to %s: %w", v.name, req.Tag, err)
 		}
 		lineage := m.descend(note)

@@ -76,13 +76,14 @@ func (s *spares) spawn(ctx context.Context, sh shape) (process, error) {
 
 // load puts a guest into an empty machine. A spare may have died on its shelf,
 // so only the failure of a fresh worker counts.
-func (s *spares) load(ctx context.Context, sh shape, load loader, watch *stopwatch) (process, error) {
+func (s *spares) load(ctx context.Context, r record, load loader, watch *stopwatch) (process, error) {
+	sh := r.shape()
 	try := func(p process) error {
 		watch.lap(phaseWorker)
 		defer watch.lap(load.phase)
 		ctx, cancel := context.WithTimeoutCause(ctx, s.cfg.AnswerTimeout, fmt.Errorf("the worker did not answer within %s", s.cfg.AnswerTimeout))
 		defer cancel()
-		if err := blame(ctx, load.load(ctx, p.Worker)); err != nil {
+		if err := blame(ctx, load.load(ctx, p.Worker, r.Name)); err != nil {
 			return errors.Join(err, p.Kill())
 		}
 		return nil
@@ -122,7 +123,8 @@ func (s *spares) expect(sh shape, n int) {
 		used = s.shelves[i]
 		s.shelves = slices.Delete(s.shelves, i, i+1)
 	}
-	used.want = min(max(used.want, n), maxSparesPerShape)
+	// One more, for a caller who is back before the shelf is filled again.
+	used.want = min(max(used.want, n+1), maxSparesPerShape)
 	s.shelves = slices.Insert(s.shelves, 0, used)
 	s.wake.raise()
 }

@@ -13,6 +13,8 @@ const (
 	firstUseWait = time.Second
 	// replyTime lets the answer to that command reach its caller.
 	replyTime = 50 * time.Millisecond
+	// answerTime does that for the answer that a VM exists. No event says that a caller has read it.
+	answerTime = 5 * time.Millisecond
 )
 
 // traffic counts the callers that housekeeping gives way to. The zero value is calm.
@@ -38,6 +40,12 @@ func (t *traffic) enter() (leave func()) {
 			t.calmed.raise()
 		}
 	})
+}
+
+// serve is enter for a caller whose answer has yet to reach it when done is called.
+func (t *traffic) serve() (done func()) {
+	leave := t.enter()
+	return func() { time.AfterFunc(answerTime, leave) }
 }
 
 // expect counts a caller who is about to use a VM, until used is called or the

@@ -126,7 +126,9 @@ func (l *launch) restore(ctx context.Context, snap *snapshot.Snapshot) error {
 		given, learn = sets.advise(k)
 	}
 	started := l.empty()
-	err := l.start(ctx, loader{phaseRestore, func(ctx context.Context, w *worker.Worker) error { return w.RestoreAhead(ctx, snap, given) }})
+	err := l.start(ctx, loader{phaseRestore, func(ctx context.Context, w *worker.Worker, hostname string) error {
+		return w.Restore(ctx, snap, given, hostname)
+	}})
 	for _, b := range started {
 		if v := b.vm; v != nil && learn {
 			v.lesson.Store(new(func(ctx context.Context) {

@@ -53,11 +53,15 @@ func (w *Worker) do(ctx context.Context, request control.Request, a control.Atta
 
 // stream makes a call whose connection then belongs to the caller.
 func (w *Worker) stream(ctx context.Context, request control.Request) (*net.UnixConn, error) {
+	return w.streamWith(ctx, request, control.Attachment{})
+}
+
+func (w *Worker) streamWith(ctx context.Context, request control.Request, a control.Attachment) (*net.UnixConn, error) {
 	conn, detach, err := w.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	_, a, err := w.exchange(ctx, conn, request, control.Attachment{})
+	_, a, err = w.exchange(ctx, conn, request, a)
 	a.Close()
 	if !detach() {
 		err = ctx.Err()
@@ -69,10 +73,15 @@ func (w *Worker) stream(ctx context.Context, request control.Request) (*net.Unix
 	return conn, nil
 }
 
-func (w *Worker) exchange(ctx context.Context, conn *net.UnixConn, request any, a control.Attachment) (reply control.Reply, _ control.Attachment, err error) {
-	if err = control.Send(conn, request, a); err == nil {
-		a, err = control.Receive(conn, &reply)
+func (w *Worker) exchange(ctx context.Context, conn *net.UnixConn, request any, a control.Attachment) (control.Reply, control.Attachment, error) {
+	if err := control.Send(conn, request, a); err != nil {
+		return control.Reply{}, control.Attachment{}, w.explain(ctx, err)
 	}
+	return w.receive(ctx, conn)
+}
+
+func (w *Worker) receive(ctx context.Context, conn *net.UnixConn) (reply control.Reply, _ control.Attachment, _ error) {
+	a, err := control.Receive(conn, &reply)
 	if err != nil {
 		return reply, control.Attachment{}, w.explain(ctx, err)
 	}

@@ -42,7 +42,15 @@ func (w *Worker) setWorkload(workload string) {
 // Greet waits until the guest has answered. A Linux guest has then been given
 // the wall clock, fresh entropy, hostname and a new machine id.
 func (w *Worker) Greet(ctx context.Context, hostname string) error {
-	return w.do(ctx, control.Request{Op: control.Greet, Hostname: hostname}, control.Attachment{})
+	conn := w.greeting.Swap(nil)
+	if conn == nil {
+		return w.do(ctx, control.Request{Op: control.Greet, Hostname: hostname}, control.Attachment{})
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	_, a, err := w.receive(ctx, conn)
+	a.Close()
+	return err
 }
 
 // Ping waits until the guest has answered.

@@ -11,17 +11,21 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/internal/control"
 )
 
-// Restore resumes s in an empty machine, or rolls a running one back to it.
-func (w *Worker) Restore(ctx context.Context, s *snapshot.Snapshot) error {
-	return w.RestoreAhead(ctx, s, nil)
-}
-
-// RestoreAhead is Restore that also maps the pages of set, if there is one.
-func (w *Worker) RestoreAhead(ctx context.Context, s *snapshot.Snapshot, set *vmm.WorkingSet) error {
-	inRAM, err := w.send(ctx, control.Request{Op: control.Restore, Prefetch: set}, s)
+// Restore resumes s in an empty machine, or rolls a running one back to it, and maps
+// the pages of set if there is one. The worker goes on to greet the guest by
+// hostname, and the caller must collect the outcome with [Worker.Greet].
+func (w *Worker) Restore(ctx context.Context, s *snapshot.Snapshot, set *vmm.WorkingSet, hostname string) error {
+	inRAM := s.Unstored()
+	a, err := control.Attach(s)
 	if err != nil {
 		return err
 	}
+	defer a.Close()
+	conn, err := w.streamWith(ctx, control.Request{Op: control.Restore, Prefetch: set, Hostname: hostname}, a)
+	if err != nil {
+		return err
+	}
+	w.greeting.Store(conn)
 	w.setWorkload(s.Info().Workload)
 	w.setLatest(s.Clone(), inRAM)
 	return nil
@@ -39,15 +43,15 @@ func (w *Worker) WorkingSet(ctx context.Context) (vmm.WorkingSet, error) {
 	return reply.WorkingSet, err
 }
 
-// send hands s to the worker, and returns how much of it went as layers in RAM.
-func (w *Worker) send(ctx context.Context, request control.Request, s *snapshot.Snapshot) (inRAM int64, err error) {
+// rebase hands s to the worker, and returns how much of it went as layers in RAM.
+func (w *Worker) rebase(ctx context.Context, s *snapshot.Snapshot) (inRAM int64, err error) {
 	inRAM = s.Unstored()
 	a, err := control.Attach(s)
 	if err != nil {
 		return 0, err
 	}
 	defer a.Close()
-	return inRAM, w.do(ctx, request, a)
+	return inRAM, w.do(ctx, control.Request{Op: control.Rebase}, a)
 }
 
 // setLatest takes over s.
@@ -164,7 +168,7 @@ func (w *Worker) Release(ctx context.Context) error {
 	if s.Unstored() >= inRAM {
 		return nil
 	}
-	inRAM, err := w.send(ctx, control.Request{Op: control.Rebase}, s)
+	inRAM, err := w.rebase(ctx, s)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if err == nil && w.latest != nil && w.latest.Info().ID == s.Info().ID {

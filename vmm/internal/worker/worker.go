@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -26,6 +27,8 @@ type Worker struct {
 	store    *snapshot.Store
 	process  *process
 	lifeline *net.UnixConn // nil if adopted
+	// greeting is the call of a Restore whose second answer is still to come.
+	greeting atomic.Pointer[net.UnixConn]
 
 	mu       sync.Mutex
 	stderr   *os.File           // guarded by mu
@@ -246,6 +249,9 @@ func (w *Worker) Detach() {
 	}
 	if w.lifeline != nil {
 		_ = w.lifeline.Close() // fails only if it is closed already
+	}
+	if conn := w.greeting.Swap(nil); conn != nil {
+		_ = conn.Close() // likewise
 	}
 	w.mu.Lock()
 	w.released = true
