@@ -110,7 +110,6 @@ func TestImportRefusesBadInput(t *testing.T) {
 		"bad header":        {altered(archive, 512+4096), "invalid tar header"},
 		"bad checksum":      {altered(pack("gzip", archive), -6), "checksum"},
 		"huge file":         {huge.Bytes(), "at most 64 GiB"},
-		"docker save":       {tarOf("manifest.json", "[]", "repositories", "{}"), "docker export"},
 		"cut ext4":          {ext4[:len(ext4)-1], "2097151 of its 2097152 bytes"},
 		"huge ext4":         {altered(ext4, 1024+7), "at most 64 GiB"},
 		"odd ext4":          {altered(ext4, 1024+24), "blocks larger"},

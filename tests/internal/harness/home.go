@@ -89,6 +89,13 @@ func Open(ctx context.Context, kind Kind, env ...string) (*Home, error) {
 	return h, nil
 }
 
+// With returns the same home for commands that see further KEY=VALUE pairs. Close only the original.
+func (h *Home) With(env ...string) *Home {
+	view := *h
+	view.env = slices.Concat(h.env, env, []string{loopbackOnly})
+	return &view
+}
+
 func (h *Home) homeVariable() string { return "RAMIFY_HOME=" + h.Dir }
 
 func (h *Home) bin() string { return filepath.Join(h.Root, "bin") }

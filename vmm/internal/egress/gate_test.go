@@ -1,0 +1,163 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+)
+
+// A world stands in for the host's network, so that a broken rule sends nothing.
+type world struct {
+	dialled, asked []string
+	log            strings.Builder
+	leases         []Lease
+}
+
+var errDialled = errors.New("dialled")
+
+func (w *world) Dial(_ context.Context, _ string, addr netip.AddrPort) (net.Conn, error) {
+	w.dialled = append(w.dialled, addr.String())
+	return nil, errDialled
+}
+
+func (w *world) Resolve(_ context.Context, name string) ([]netip.Addr, error) {
+	w.asked = append(w.asked, name)
+	addr, ok := map[string]string{"pkg.test": "203.0.113.1", "cdn.pkg.test": "203.0.113.2", "inward.pkg.test": "10.1.1.1", "other.test": "203.0.113.3"}[name]
+	if !ok {
+		return nil, fs.ErrNotExist
+	}
+	return []netip.Addr{netip.MustParseAddr(addr)}, nil
+}
+
+func (*world) Addresses(context.Context) ([]netip.Addr, error) {
+	return []netip.Addr{netip.MustParseAddr("198.51.100.7")}, nil
+}
+
+func (*world) Listen(context.Context, netip.AddrPort) (net.Listener, error) {
+	return nil, errors.ErrUnsupported
+}
+
+func (w *world) gate(t *testing.T, rules api.Egress) *Gate {
+	t.Helper()
+	g, err := NewGate(Config{
+		Rules: rules, Leases: w.leases, Remember: func(leases []Lease) { w.leases = leases }, Network: w,
+		Serves: func(port uint16) bool { return port == 8080 }, Log: slog.New(slog.NewTextHandler(&w.log, nil)),
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return g
+}
+
+// reaches does what a guest does with HOST:PORT.
+func (w *world) reaches(t *testing.T, g *Gate, target string) bool {
+	host, port, _ := strings.Cut(target, ":")
+	if addrs, err := g.Resolve(t.Context(), host); err == nil {
+		host = addrs[0].String()
+	}
+	addr, err := netip.ParseAddrPort(host + ":" + port)
+	if err != nil {
+		return false
+	}
+	before := len(w.dialled)
+	_, err = g.Dial(t.Context(), "tcp", addr)
+	if errors.Is(err, errDialled) != (len(w.dialled) > before) {
+		t.Errorf("%s gave %v, and %v was dialled", target, err, w.dialled[before:])
+	}
+	return errors.Is(err, errDialled)
+}
+
+func TestRules(t *testing.T) {
+	list := strings.Fields
+	for what, c := range map[string]struct {
+		rules        api.Egress
+		open, closed string
+	}{
+		"the default": {api.Egress{}, "203.0.113.9:443 pkg.test:80",
+			"127.0.0.1:80 10.0.2.2:80 10.1.1.1:80 172.16.0.1:80 192.168.1.1:80 169.254.1.1:80 100.64.0.1:80 0.0.0.0:80 224.0.0.1:80 198.51.100.7:80 inward.pkg.test:80"},
+		"none":            {api.Egress{Net: "none"}, "", "203.0.113.9:443 pkg.test:80"},
+		"a name and port": {api.Egress{Net: "none", Allow: list("PKG.test.:443")}, "pkg.test:443", "pkg.test:80 cdn.pkg.test:443 203.0.113.3:443"},
+		"a wildcard":      {api.Egress{Net: "none", Allow: list("*.pkg.test")}, "cdn.pkg.test:80", "pkg.test:80 inward.pkg.test:80"},
+		"a private range": {api.Egress{Allow: list("10.1.0.0/16:80-90")}, "10.1.1.1:90 inward.pkg.test:80", "10.1.1.1:91 10.2.0.1:80"},
+		"everything":      {api.Egress{Allow: list("0.0.0.0/0")}, "203.0.113.9:1", "127.0.0.1:80 10.1.1.1:80 198.51.100.7:80"},
+		"the host":        {api.Egress{Allow: list("host")}, "10.0.2.2:80 host.ramify.internal:81", "10.0.2.2:8080 127.0.0.2:80"},
+		"a sandbox":       {api.Egress{Allow: list("host:8080")}, "10.0.2.2:8080", "10.0.2.2:80"},
+		"deny wins":       {api.Egress{Allow: list("pkg.test"), Deny: list("203.0.113.0/31 :25 other.test")}, "203.0.113.9:80", "pkg.test:80 203.0.113.9:25 other.test:80"},
+	} {
+		w := new(world)
+		g := w.gate(t, c.rules)
+		for _, target := range list(c.open + " " + c.closed) {
+			if want := slices.Contains(list(c.open), target); w.reaches(t, g, target) != want {
+				t.Errorf("%s: reaching %s should be %t", what, target, want)
+			}
+		}
+		if !strings.Contains(w.log.String(), "egress refused") {
+			t.Errorf("%s: no refusal was logged", what)
+		}
+	}
+}
+
+func TestARefusedNameIsNotAskedFor(t *testing.T) {
+	w := new(world)
+	g := w.gate(t, api.Egress{Net: "none", Allow: []string{"pkg.test"}})
+	for _, name := range []string{"secret.other.test", "0x7f000001", "pkg.test"} {
+		_, _ = g.Resolve(t.Context(), name)
+	}
+	if !slices.Equal(w.asked, []string{"pkg.test"}) {
+		t.Errorf("the resolver was asked for %q", w.asked)
+	}
+}
+
+func TestAChildKeepsTheAddressesThatItsSourceWasTold(t *testing.T) {
+	rules := api.Egress{Net: "none", Allow: []string{"pkg.test"}}
+	w := new(world)
+	if source := w.gate(t, rules); w.reaches(t, source, "203.0.113.1:80") || !w.reaches(t, source, "pkg.test:80") {
+		t.Fatal("the address must open with its name, and not before")
+	}
+	if !w.reaches(t, w.gate(t, rules), "203.0.113.1:80") {
+		t.Error("the child is refused")
+	}
+}
+
+func TestMerge(t *testing.T) {
+	inherited := api.Egress{Net: "none", Allow: []string{"a.test"}, Deny: []string{"b.test"}}
+	for _, c := range []struct {
+		given api.Egress
+		want  string
+	}{
+		{api.Egress{Allow: []string{" A.test ", "localhost:80", "10.1.2.3/8"}}, "none a.test host:80 10.0.0.0/8 - b.test"},
+		{api.Egress{Net: "Public", Deny: []string{"c.test"}}, "public - b.test c.test"},
+		{api.Egress{Net: "some"}, `net is "some"`},
+		{api.Egress{Allow: []string{"443"}}, `the allow rule "443" is malformed: a port alone needs a colon`},
+		{api.Egress{Deny: []string{"https://a.test"}}, "no URL"},
+		{api.Egress{Deny: []string{"10.0.0.0/33"}}, "want an address"},
+		{api.Egress{Deny: []string{"a.test:70000"}}, "no port"},
+	} {
+		e, err := Merge(inherited, c.given)
+		got := strings.Join(slices.Concat([]string{e.Net}, e.Allow, []string{"-"}, e.Deny), " ")
+		if err == nil && got != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%v gives %q, %v; want %q", c.given, got, err, c.want)
+		}
+	}
+}
+
+func FuzzRule(f *testing.F) {
+	for _, seed := range []string{"*.a.test:1-2", "[::1]:80", "10.0.2.2/32", ":25", "host"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if r, err := parseRule(text); err == nil {
+			if again, err := parseRule(r.String()); err != nil || again != r {
+				t.Errorf("%q is spelt %q, which reads as %v, %v", text, r, again, err)
+			}
+		}
+	})
+}
