@@ -52,7 +52,7 @@ demo: build emuexec
 
 # Two at a time, the longest first. More would starve the guests of a small machine.
 test:
-	@$(MAKE) --no-print-directory -j2 test-e2e test-kvm test-linux test-unit
+	@$(MAKE) --no-print-directory -j2 test-e2e test-kvm test-linux test-unit race
 
 test-unit: test-setup
 	$(GOTEST) $(PLAIN)
@@ -83,17 +83,8 @@ race: test-setup
 mutate: test-setup
 	go run ./tests/mutate
 
-# Each run has a home of its own. The workload guest runs on direct KVM if there is any.
 bench: test-setup
-	@run() ( \
-		export RAMIFY_HOME=$$(mktemp -d); \
-		trap 'ramify shutdown --discard >/dev/null; rm -rf "$$RAMIFY_HOME"' EXIT; trap exit INT TERM; \
-		ramify bench "$$@"; \
-	); \
-	direct=kvm; [ "$$($(EMUEXEC) -probe)" != none ] || direct=auto; \
-	(export RAMIFY_HOST=$${RAMIFY_HOST:-$$direct}; run load --workload idle -c 16 -n 5000) && \
-	run load -c 4 -n 200 && \
-	run first-exec
+	ramify bench all --out bench-results
 
 # go test takes one fuzz target at a time.
 fuzz: test-setup
@@ -111,7 +102,7 @@ lint:
 	go vet -tags $(TAGS) ./...
 
 clean:
-	rm -rf bin dist
+	rm -rf bin dist bench-results
 
 emuexec:
 	go build -o $(EMUEXEC) ./tests/internal/emuexec

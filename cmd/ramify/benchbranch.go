@@ -48,7 +48,7 @@ size, in the modes live, diff and full, with the store on disk and on tmpfs.` + 
 	}
 	cmd.Flags().Var(sizesFlag(&suite.Sizes), "sizes", "the sizes of memory (default 256M,512M,1G,2G,4G)")
 	cmd.Flags().BoolVar(&suite.DiskOnly, "disk-only", false, "leave out the store on tmpfs")
-	roundsFlag(cmd, &suite.Rounds, "time each cell N times (default 9)")
+	roundsFlag(cmd, &suite.Rounds, "time each cell N times, and the live ones that a target compares 5N (default 3)")
 	subjectFlags(cmd, &suite.Subject)
 	return a.hostedSuite(cmd, &suite)
 }

@@ -37,7 +37,7 @@ func (z *Size) describe() (name, about string) {
 }
 
 func (z *Size) prepare(ctx context.Context, t *trip) error {
-	fill(t, &z.Rounds, 9, 3)
+	fill(t, &z.Rounds, 3, 3)
 	fillSweep(t, &z.Sizes, vmm.MaxMemory, mibs(256, 512, 1024, 2048, 4096), either(z.needsLinux(), mibs(160, 192), mibs(64, 128)))
 	return z.Subject.prepare(ctx, t)
 }
@@ -80,7 +80,14 @@ func (z *Size) stations(ctx context.Context, s *session, r *Report, store string
 		if err != nil {
 			return nil, err
 		}
-		stations = append(stations, station{s: s, at: at("memory_mib", memory/mib, "store", store), base: base, modes: []vmm.Mode{vmm.Live, vmm.Diff, vmm.Full}})
+		st := station{s: s, at: at("memory_mib", memory/mib, "store", store), base: base, modes: []vmm.Mode{vmm.Live, vmm.Diff, vmm.Full}}
+		// To verify a snapshot takes seconds for each GiB, so only the cells that a target compares get many more.
+		if store == onDisk && len(z.Sizes) > 1 && (memory == nearest(z.Sizes, 256*mib) || memory == nearest(z.Sizes, 4*gib)) {
+			more := st
+			more.modes = []vmm.Mode{vmm.Live, vmm.Live}
+			stations = append(stations, more, more)
+		}
+		stations = append(stations, st)
 	}
 	return stations, nil
 }

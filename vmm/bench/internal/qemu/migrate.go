@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -99,7 +100,12 @@ func (v *VM) Save(file *os.File) (downtime time.Duration, err error) {
 	if downtime, err = v.migrate("migrate", file); err != nil {
 		return 0, err
 	}
-	return downtime, v.call("cont", arguments{}, nil)
+	// QEMU reports the end a moment before it will go on, and has no event for that.
+	for {
+		if err = v.call("cont", arguments{}, nil); err == nil || !strings.Contains(err.Error(), "not finalized") {
+			return downtime, err
+		}
+	}
 }
 
 // Load makes an incoming machine go on from what Save wrote.
