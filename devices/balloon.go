@@ -96,7 +96,7 @@ func (b *Balloon) release(c *chain) (written int, err error) {
 		return 0, nil
 	}
 	for _, part := range c.writable.parts {
-		_ = c.writable.mem.Release(part.gpa, uint64(part.size)) // the range was checked, and a page may stay as it is
+		_ = c.writable.mem.Release(part.Addr, part.Size) // the range was checked, and a page may stay as it is
 		// A pause need not wait for the rest: the report stays in the queue, and
 		// releasing its pages a second time changes nothing.
 		if err := b.unlocked(&b.queue[reportingQueue], runtime.Gosched); err != nil {

@@ -31,6 +31,7 @@ type table struct {
 	gpa      uint64
 	length   uint32
 	indirect bool
+	copied   []byte // an indirect one's first descriptors
 }
 
 // at copies a descriptor out of guest memory. Nothing reads it there again, so
@@ -40,12 +41,18 @@ func (t table) at(mem *dirtylog.Memory, index uint16) (descriptor, error) {
 		return descriptor{}, fmt.Errorf("descriptor %d is outside a table of %d", index, t.length)
 	}
 	var raw [descriptorSize]byte
-	err := mem.Read(t.gpa+descriptorSize*uint64(index), raw[:])
+	var err error
+	if at := descriptorSize * int(index); at < len(t.copied) {
+		copy(raw[:], t.copied[at:])
+	} else {
+		err = mem.Read(t.gpa+uint64(at), raw[:])
+	}
 	return descriptor{le.Uint64(raw[:]), le.Uint32(raw[8:]), le.Uint16(raw[12:]), le.Uint16(raw[14:])}, err
 }
 
-// enter returns the indirect table to which d, a descriptor of t, points.
-func (t table) enter(mem *dirtylog.Memory, d descriptor) (table, error) {
+// enter returns the indirect table to which d, a descriptor of t, points. It copies
+// as much as a chain can use into room, at one access.
+func (t table) enter(mem *dirtylog.Memory, d descriptor, room *[]byte) (table, error) {
 	switch {
 	case t.indirect:
 		return table{}, errors.New("an indirect table points to another")
@@ -54,7 +61,11 @@ func (t table) enter(mem *dirtylog.Memory, d descriptor) (table, error) {
 	case d.size == 0 || d.size%descriptorSize != 0:
 		return table{}, fmt.Errorf("an indirect table has %d bytes", d.size)
 	}
-	return table{d.gpa, d.size / descriptorSize, true}, checkRange(mem, d.gpa, uint64(d.size))
+	err := mem.Peek(d.gpa, uint64(d.size), func(ram []byte) error {
+		*room = append((*room)[:0], ram[:min(len(ram), maxChainLength*descriptorSize)]...)
+		return nil
+	})
+	return table{d.gpa, d.size / descriptorSize, true, *room}, err
 }
 
 // chain is one request: bytes for the device to read, then room for it to write.
@@ -62,6 +73,7 @@ func (t table) enter(mem *dirtylog.Memory, d descriptor) (table, error) {
 type chain struct {
 	head               uint16
 	readable, writable buffer
+	indirect           []byte
 }
 
 func (c *chain) parse(q *queue, head uint16, indirectAllowed bool) error {
@@ -78,14 +90,17 @@ func (c *chain) parse(q *queue, head uint16, indirectAllowed bool) error {
 			if !indirectAllowed {
 				return errors.New("indirect descriptors were not negotiated")
 			}
-			if from, err = from.enter(q.mem, d); err != nil {
+			if from, err = from.enter(q.mem, d, &c.indirect); err != nil {
 				return err
 			}
 			index = 0
 			continue
 		}
-		if err := c.add(d); err != nil || d.flags&descriptorNext == 0 {
+		if err := c.add(d); err != nil {
 			return err
+		}
+		if d.flags&descriptorNext == 0 {
+			return errors.Join(c.readable.check(), c.writable.check())
 		}
 		index = d.next
 		length++
@@ -106,46 +121,23 @@ func (c *chain) add(d descriptor) error {
 	case c.readable.size+c.writable.size+int(d.size) > maxChainBytes:
 		return errors.New("it holds 4 GiB or more")
 	}
-	b.parts = append(b.parts, span{d.gpa, int(d.size)})
+	b.parts = append(b.parts, dirtylog.Region{Addr: d.gpa, Size: uint64(d.size)})
 	b.size += int(d.size)
-	return checkRange(b.mem, d.gpa, uint64(d.size))
-}
-
-type span struct {
-	gpa  uint64
-	size int
+	return nil
 }
 
 // buffer is scattered guest memory, addressed as one run of bytes.
 type buffer struct {
 	mem   *dirtylog.Memory
-	parts []span
+	parts []dirtylog.Region
 	size  int
 }
 
 func (b *buffer) reset(mem *dirtylog.Memory) { *b = buffer{mem: mem, parts: b.parts[:0]} }
 
-func (b *buffer) readAt(p []byte, offset int) error { return b.each(p, offset, b.mem.Read) }
+// check makes sure that all of the buffer is RAM, by copying none of it.
+func (b *buffer) check() error { return b.mem.Gather(b.parts, b.size, nil) }
 
-func (b *buffer) writeAt(p []byte, offset int) error { return b.each(p, offset, b.mem.Write) }
+func (b *buffer) readAt(p []byte, offset int) error { return b.mem.Gather(b.parts, offset, p) }
 
-func (b *buffer) each(p []byte, offset int, access func(gpa uint64, p []byte) error) error {
-	if offset+len(p) > b.size {
-		return fmt.Errorf("a buffer has %d bytes where %d are needed", b.size, offset+len(p))
-	}
-	for _, part := range b.parts {
-		if len(p) == 0 {
-			break
-		}
-		if offset >= part.size {
-			offset -= part.size
-			continue
-		}
-		n := min(len(p), part.size-offset)
-		if err := access(part.gpa+uint64(offset), p[:n]); err != nil {
-			return err
-		}
-		p, offset = p[n:], 0
-	}
-	return nil
-}
+func (b *buffer) writeAt(p []byte, offset int) error { return b.mem.Scatter(b.parts, offset, p) }

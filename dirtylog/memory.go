@@ -182,8 +182,7 @@ func (m *Memory) change(offset, n int, fill func([]byte) error) error {
 	}
 	return m.access(offset, n, func(ram []byte) error {
 		if n > 0 {
-			first := offset / PageSize
-			defer m.shadow.mark(m.writer, Run{first, (offset+n-1)/PageSize + 1 - first})
+			defer m.shadow.mark(m.writer, pagesAround(offset, n))
 		}
 		return m.sieve.pass(offset, ram, fill)
 	})

@@ -13,25 +13,30 @@ type Run struct {
 // End returns the page after the last one of r.
 func (r Run) End() int { return r.First + r.Count }
 
-// A Set is a set of page numbers below a fixed limit. Its operations cost in
-// proportion to the pages that it holds, not to the limit, which keeps a pause
+// A Set is a set of page numbers below a fixed limit. Its operations and its memory
+// cost in proportion to the pages that it holds, not to the limit, which keeps a pause
 // independent of the guest's size. A Set is not safe for concurrent use.
 type Set struct {
 	limit int
-	words []uint64
-	// used has a bit for each element of words that may be non-zero.
+	// blocks holds the words of the bitmap. Each is made for its first page, and then kept.
+	blocks []*[64]uint64
+	// used has a word for each block, with a bit for each of its words that may be non-zero.
 	used []uint64
 }
 
 // NewSet returns an empty set for the pages below limit.
 func NewSet(limit int) *Set {
-	words := (limit + 63) / 64
-	return &Set{limit: limit, words: make([]uint64, words), used: make([]uint64, (words+63)/64)}
+	blocks := (limit + 64*64 - 1) / (64 * 64)
+	return &Set{limit: limit, blocks: make([]*[64]uint64, blocks), used: make([]uint64, blocks)}
 }
 
 // Has reports whether page is in s.
 func (s *Set) Has(page int) bool {
-	return page >= 0 && page < s.limit && s.words[page/64]&(1<<(page%64)) != 0
+	if page < 0 || page >= s.limit {
+		return false
+	}
+	block := s.blocks[page/64/64]
+	return block != nil && block[page/64%64]&(1<<(page%64)) != 0
 }
 
 // Add adds the pages of r that lie within the set's limit.
@@ -41,7 +46,11 @@ func (s *Set) Add(r Run) {
 
 // Remove removes the pages of r.
 func (s *Set) Remove(r Run) {
-	s.eachMask(r, func(i int, mask uint64) { s.words[i] &^= mask })
+	s.eachMask(r, func(i int, mask uint64) {
+		if block := s.blocks[i/64]; block != nil {
+			block[i%64] &^= mask
+		}
+	})
 }
 
 // Union adds the pages of other, which must have the same limit.
@@ -54,7 +63,7 @@ func (s *Set) Union(other *Set) {
 // Clear empties s.
 func (s *Set) Clear() {
 	for i := range s.nonZero {
-		s.words[i] = 0
+		s.blocks[i/64][i%64] = 0
 	}
 	clear(s.used)
 }
@@ -97,7 +106,10 @@ func (s *Set) Runs() iter.Seq[Run] {
 }
 
 func (s *Set) or(i int, word uint64) {
-	s.words[i] |= word
+	if s.blocks[i/64] == nil {
+		s.blocks[i/64] = new([64]uint64)
+	}
+	s.blocks[i/64][i%64] |= word
 	s.used[i/64] |= 1 << (i % 64)
 }
 
@@ -121,7 +133,7 @@ func (s *Set) nonZero(yield func(int, uint64) bool) {
 	for u, used := range s.used {
 		for ; used != 0; used &= used - 1 {
 			i := u*64 + bits.TrailingZeros64(used)
-			if word := s.words[i]; word != 0 && !yield(i, word) {
+			if word := s.blocks[u][i%64]; word != 0 && !yield(i, word) {
 				return
 			}
 		}

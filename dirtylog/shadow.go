@@ -48,12 +48,14 @@ func (s *Shadow) Track(t Tracker) {
 // mark and copy the page at once, and would miss bytes that arrive later.
 func (s *Shadow) Mark(r Run) { s.mark(Host, r) }
 
-func (s *Shadow) mark(writer string, r Run) {
+func (s *Shadow) mark(writer string, runs ...Run) {
 	s.markMu.Lock()
 	defer s.markMu.Unlock()
-	s.marked.Add(r)
-	for _, w := range s.watches {
-		w.of(writer).Add(r)
+	for _, r := range runs {
+		s.marked.Add(r)
+		for _, w := range s.watches {
+			w.of(writer).Add(r)
+		}
 	}
 }
 

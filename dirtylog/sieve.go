@@ -61,7 +61,7 @@ func (s *sieve) keep() {
 // Most machines have no sieve, and then s is nil.
 func (s *sieve) pass(offset int, ram []byte, fill func([]byte) error) error {
 	if s != nil && len(ram) > 0 {
-		r := Run{First: offset / PageSize, Count: (offset%PageSize + len(ram) + PageSize - 1) / PageSize}
+		r := pagesAround(offset, len(ram))
 		s.enter(r)
 		defer s.leave(r)
 	}

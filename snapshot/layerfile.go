@@ -233,6 +233,7 @@ type batchWriter struct {
 	file    *os.File
 	offset  int64
 	pending []byte
+	started int64 // what lies before is on its way to the disk
 }
 
 func (w *batchWriter) writeAt(data []byte, offset int64) error {
@@ -243,15 +244,25 @@ func (w *batchWriter) writeAt(data []byte, offset int64) error {
 		w.offset = offset
 	}
 	if len(data) == chunkPages*pageSize {
-		_, err := w.file.WriteAt(data, offset)
-		return err
+		return w.write(data, offset)
 	}
 	w.pending = append(w.pending, data...)
 	return nil
 }
 
 func (w *batchWriter) flush() error {
-	_, err := w.file.WriteAt(w.pending, w.offset)
+	err := w.write(w.pending, w.offset)
 	w.pending = w.pending[:0]
+	return err
+}
+
+// write sets the disk to work meanwhile. It waits for nothing, so the fsync still hears of every failure.
+func (w *batchWriter) write(data []byte, offset int64) error {
+	const stride = 4 << 20
+	_, err := w.file.WriteAt(data, offset)
+	if end := (offset + int64(len(data))) / stride * stride; end > w.started {
+		_ = unix.SyncFileRange(int(w.file.Fd()), w.started, end-w.started, unix.SYNC_FILE_RANGE_WRITE)
+		w.started = end
+	}
 	return err
 }

@@ -1,6 +1,7 @@
 package vmm
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -193,7 +194,7 @@ func (b *board) restore(s *boardState) error {
 		b.block.Restore(s.Block), b.net.Restore(s.Net), b.balloon.Restore(s.Balloon),
 	)
 	for i, state := range s.Custom {
-		err = errors.Join(err, b.custom[i].Restore(state))
+		err = errors.Join(err, b.custom[i].Restore(bytes.Clone(state)))
 	}
 	return err
 }

@@ -44,6 +44,7 @@ type Machine struct {
 	dirtyMemory *dirtylog.View
 	dirtyDisk   *dirtylog.View
 	workload    string
+	decoded     lastDecoded
 	frozen      *cpu.Time // where the clocks stand while the machine is paused
 }
 

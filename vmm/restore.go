@@ -49,7 +49,7 @@ func (m *Machine) check(s *snapshot.Snapshot) (*machineState, error) {
 	if info.MemoryBytes != m.config.Memory {
 		return nil, fmt.Errorf("it has %d MiB of memory and the machine %d MiB", info.MemoryBytes>>20, m.config.Memory>>20)
 	}
-	state, err := decodeState(s.State())
+	state, err := m.decoded.of(s.State())
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +111,7 @@ func (m *Machine) restoreMemory(mem *dirtylog.Memory, s *snapshot.Snapshot) erro
 		if err := s.MapMemory(mem); err != nil {
 			return err
 		}
-	} else {
+	} else if m.base.Info().ID != s.Info().ID {
 		changed, _, err := snapshot.Diff(m.base, s)
 		if err != nil {
 			return err

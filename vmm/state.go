@@ -1,6 +1,7 @@
 package vmm
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -25,6 +26,20 @@ func (s *machineState) encode() ([]byte, error) {
 	}
 	board, err := json.Marshal(&s.board)
 	return append(out, board...), err
+}
+
+// lastDecoded spares a machine that is rolled back again and again a third of each time.
+type lastDecoded struct {
+	data  []byte
+	state *machineState // never changed
+}
+
+func (d *lastDecoded) of(data []byte) (_ *machineState, err error) {
+	if d.state == nil || !bytes.Equal(data, d.data) {
+		d.data = data
+		d.state, err = decodeState(data)
+	}
+	return d.state, err
 }
 
 func decodeState(data []byte) (*machineState, error) {

@@ -67,7 +67,7 @@ pause stands what the guest loses to write faults and to throttling.` + emulated
 	cmd.Flags().Var(sizesFlag(&suite.Amounts), "amounts", "how much is dirty (default 0,10M,50M,100M,250M,500M,1000M)")
 	cmd.Flags().Var(bytesFlag(&suite.Endless), "endless", "how much is rewritten without end (default 250M)")
 	cmd.Flags().Var(bytesFlag(&suite.Memory), "mem", "the guest's memory (default 2G)")
-	roundsFlag(cmd, &suite.Rounds, "time each cell N times (default 9)")
+	roundsFlag(cmd, &suite.Rounds, "time each cell N times, and those that a target compares 3N or 5N (default 3)")
 	subjectFlags(cmd, &suite.Subject)
 	return a.hostedSuite(cmd, &suite)
 }

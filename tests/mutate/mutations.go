@@ -21,10 +21,10 @@ func unmarked(mem, gpa, data string) string {
 	return mem + ".Peek(" + gpa + ", uint64(len(" + data + ")), func(ram []byte) error { copy(ram, " + data + "); return nil })"
 }
 
-const markMemory = "m.shadow.mark(m.writer, Run{first, (offset+n-1)/PageSize + 1 - first})"
+const markMemory = "m.shadow.mark(m.writer, pagesAround(offset, n))"
 
 var marks = []mutation{
-	mutate("mark: writes to memory", dirtylogTests, "dirtylog/memory.go", replace("defer "+markMemory, "_ = first")),
+	mutate("mark: writes to memory", dirtylogTests, "dirtylog/memory.go", remove("defer "+markMemory)),
 	mutate("mark: after the write, not before", dirtylogTests, "dirtylog/memory.go", replace("defer "+markMemory, markMemory)),
 	mutate("mark: 16-bit stores", dirtylogTests, "dirtylog/memory_unsafe.go", replace("aligned(m.Fill, gpa, 2", "aligned(m.Peek, gpa, 2")),
 	mutate("mark: 64-bit stores", dirtylogTests, "dirtylog/memory_unsafe.go", replace("aligned(m.Fill, gpa, 8", "aligned(m.Peek, gpa, 8")),
@@ -42,8 +42,7 @@ var marks = []mutation{
 	mutate("mark: in every view", dirtylogTests, "dirtylog/shadow.go", replace("range s.views {", "range s.views[:min(1, len(s.views))] {")),
 	mutate("mark: KVM's log", machineTests("OnlyWhatWasWritten"), "dirtylog/kvm.go", remove("dirty.orWords(base, bitmap)")),
 	mutate("mark: the slot above 4 GiB in its own place", machineTests("Above4GiB"), "dirtylog/kvm.go", remove("base += len(bitmap)")),
-	mutate("mark: virtio buffers", deviceTests, "devices/chain.go",
-		replace("b.each(p, offset, b.mem.Write)", "b.each(p, offset, func(gpa uint64, p []byte) error { return "+unmarked("b.mem", "gpa", "p")+" })")),
+	mutate("mark: virtio buffers", deviceTests, "dirtylog/scatter.go", remove("defer func() { m.shadow.mark(m.writer, written...) }()")),
 	mutate("mark: the used ring", deviceTests, "devices/queue.go",
 		replace("q.mem.Write(q.Used+ringEntries+usedEntry*q.slot(), entry[:])", unmarked("q.mem", "q.Used+ringEntries+usedEntry*q.slot()", "entry[:]"))),
 	mutate("mark: the used index", deviceTests, "devices/queue.go",

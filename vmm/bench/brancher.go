@@ -204,6 +204,13 @@ type station struct {
 	endless bool
 }
 
+// again returns two more visits to a station, in those modes. To verify a snapshot takes
+// seconds for each GiB, so only the cells that a target compares get them.
+func (st station) again(modes ...vmm.Mode) []station {
+	st.modes = modes
+	return []station{st, st}
+}
+
 // sweep times each mode at each station, that many times. Only one source exists
 // at once, since each keeps a CPU busy. So the stations take turns, a few rounds
 // at a time.
@@ -247,6 +254,9 @@ func (b *brancher) attempt(ctx context.Context, st station, v specimen, mode vmm
 	}
 	p := st.at.with("mode", mode)
 	if err := b.dirty(ctx, st, v); err != nil {
+		return err
+	}
+	if err := warmHost(3 * st.dirty.bytes); err != nil {
 		return err
 	}
 	rate, err := b.watchQuietly(ctx, v, st.at)

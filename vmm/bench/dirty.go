@@ -47,7 +47,7 @@ func (d *Dirty) describe() (name, about string) {
 }
 
 func (d *Dirty) prepare(ctx context.Context, t *trip) error {
-	fill(t, &d.Rounds, 9, 3)
+	fill(t, &d.Rounds, 3, 3)
 	fill(t, &d.Memory, 2*gib, either[int64](d.needsLinux(), 256*mib, 2*gib))
 	room := d.room(d.Memory)
 	fill(t, &d.Endless, min(250*mib, room), min(16*mib, room))
@@ -67,10 +67,16 @@ func (d *Dirty) measure(ctx context.Context, s *session, r *Report) error {
 	}
 	var stations []station
 	add := func(pattern, base string, w stretch) {
-		stations = append(stations, station{
+		st := station{
 			s: s, at: at("pattern", pattern, "dirty_mib", w.bytes/mib), base: base,
 			modes: []vmm.Mode{vmm.Live, vmm.Diff}, dirty: w, endless: pattern == endless,
-		})
+		}
+		switch stations = append(stations, st); {
+		case st.endless:
+			stations = append(stations, st.again(st.modes...)...)
+		case pattern == inOrder && (w.bytes == 0 || w.bytes == nearest(d.Amounts, 1000*mib)):
+			stations = append(stations, st.again(vmm.Live, vmm.Live)...)
+		}
 	}
 	for _, amount := range d.Amounts {
 		add(inOrder, base, stretch{bytes: amount})

@@ -150,6 +150,9 @@ func (f *fan) out(ctx context.Context, n int) (took time.Duration, cost footprin
 	if err != nil {
 		return 0, cost, err
 	}
+	if err := warmHost(int64(n) * leastChildCost / 2); err != nil {
+		return 0, cost, err
+	}
 	var made api.Branch
 	if took, err = timed(func() (err error) {
 		made, err = s.client.Branch(ctx, f.source.id, api.BranchRequest{N: n})

@@ -133,3 +133,20 @@ func (s *session) checkRoom(ctx context.Context, memory, space int64) error {
 	}
 	return nil
 }
+
+// warmHost touches that much memory and frees it. A host that is a VM itself may give free
+// memory back, and would charge some contender at random for its return.
+func warmHost(bytes int64) error {
+	if bytes == 0 {
+		return nil
+	}
+	memory, err := unix.Mmap(-1, 0, int(bytes), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return err
+	}
+	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // fails only where there are none
+	for i := 0; i < len(memory); i += dirtylog.PageSize {
+		memory[i] = 1
+	}
+	return unix.Munmap(memory)
+}

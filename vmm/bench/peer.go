@@ -7,9 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/ramify-vmm/ramify/dirtylog"
 	"github.com/ramify-vmm/ramify/guest/size"
 	"github.com/ramify-vmm/ramify/vmm"
 	"github.com/ramify-vmm/ramify/vmm/api"
@@ -172,7 +169,7 @@ func (b bout) inRamify(ctx context.Context, base string, rounds int) error {
 			return err
 		}
 		digest, err := source.digest(ctx)
-		if err := cmp.Or(err, b.s.rest(ctx), b.warmHost()); err != nil {
+		if err := cmp.Or(err, b.s.rest(ctx), warmHost(3*b.inUse)); err != nil {
 			return err
 		}
 		var made api.Branch
@@ -200,23 +197,6 @@ func (b bout) inRamify(ctx context.Context, base string, rounds int) error {
 	return source.remove(ctx)
 }
 
-// warmHost touches and frees more memory than either VMM will take. A host that is a VM
-// itself may give free memory back, and would charge one of them at random for its return.
-func (b bout) warmHost() error {
-	if b.inUse == 0 {
-		return nil
-	}
-	memory, err := unix.Mmap(-1, 0, int(3*b.inUse), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-	if err != nil {
-		return err
-	}
-	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // fails only where there are none
-	for i := 0; i < len(memory); i += dirtylog.PageSize {
-		memory[i] = 1
-	}
-	return unix.Munmap(memory)
-}
-
 func (b bout) record(vmm string, pause, save, whole time.Duration) {
 	b.r.addTime(pauseTime, b.at(vmm), pause)
 	b.r.addTime(saveTime, b.at(vmm), save)
@@ -240,7 +220,7 @@ func (b bout) inQEMU(ctx context.Context, rounds int) error {
 		}
 		if source.linux() {
 			b.r.addTime(bootTime, b.at(theirs), time.Since(start))
-			_, err = source.do(ctx, "head -c 1M /dev/urandom >"+linuxData)
+			_, err = source.do(ctx, "head -c 65536 /dev/urandom >"+linuxData)
 		}
 		for round := 0; round <= rounds && err == nil; round++ {
 			err = b.migrate(ctx, source, round > 0)
@@ -276,7 +256,7 @@ func (b bout) migrate(ctx context.Context, source rival, counted bool) error {
 		return err
 	}
 	defer child.Close()
-	if err := b.warmHost(); err != nil {
+	if err := warmHost(3 * b.inUse); err != nil {
 		return err
 	}
 

@@ -81,11 +81,8 @@ func (z *Size) stations(ctx context.Context, s *session, r *Report, store string
 			return nil, err
 		}
 		st := station{s: s, at: at("memory_mib", memory/mib, "store", store), base: base, modes: []vmm.Mode{vmm.Live, vmm.Diff, vmm.Full}}
-		// To verify a snapshot takes seconds for each GiB, so only the cells that a target compares get many more.
 		if store == onDisk && len(z.Sizes) > 1 && (memory == nearest(z.Sizes, 256*mib) || memory == nearest(z.Sizes, 4*gib)) {
-			more := st
-			more.modes = []vmm.Mode{vmm.Live, vmm.Live}
-			stations = append(stations, more, more)
+			stations = append(stations, st.again(vmm.Live, vmm.Live)...)
 		}
 		stations = append(stations, st)
 	}
