@@ -13,6 +13,8 @@ const (
 	xattrMagic     = 0xea020000
 	xattrInInode   = inodeSize - 128 - inodeExtraSize
 	xattrHeader    = 32 // of a block; in an inode there is only the magic
+	xattrEnd       = 4  // zeros, after the last entry
+	xattrRoom      = blockSize - xattrHeader - xattrEnd
 	xattrEntry     = 16 // without its name
 	xattrPAXPrefix = "SCHILY.xattr."
 )
@@ -27,7 +29,6 @@ type xattr struct {
 
 // xattrsOf returns an entry's attributes in the order that a block needs, and the room that they take.
 func xattrsOf(h *tar.Header) (attrs []xattr, size int, _ error) {
-	size = 4 // the end of the list
 	for key, value := range h.PAXRecords {
 		full, ok := strings.CutPrefix(key, xattrPAXPrefix)
 		index := slices.IndexFunc(xattrPrefixes[:], func(prefix string) bool { return prefix != "" && strings.HasPrefix(full, prefix) })
@@ -39,8 +40,8 @@ func xattrsOf(h *tar.Header) (attrs []xattr, size int, _ error) {
 		if strings.HasPrefix(full, "system.") {
 			a.value = compactACL(value)
 		}
-		if size += xattrEntry + padded(a.name) + padded(a.value); len(full) > maxName || size > blockSize-xattrHeader {
-			return nil, 0, fmt.Errorf("a file's extended attributes may take %d bytes, and the name of each %d", blockSize-xattrHeader, maxName)
+		if size += xattrEntry + padded(a.name) + padded(a.value); len(full) > maxName || size > xattrRoom {
+			return nil, 0, fmt.Errorf("a file's extended attributes may take %d bytes, and the name of each %d", xattrRoom, maxName)
 		}
 		attrs = append(attrs, a)
 	}
@@ -91,7 +92,7 @@ func putXattrs(p []byte, start int, attrs []xattr) {
 
 // writeXattrBlock moves the attributes that do not fit in the inode. The block joins n.extents.
 func (n *node) writeXattrBlock(d *disk) error {
-	if 4+n.xattrBytes <= xattrInInode {
+	if 4+n.xattrBytes+xattrEnd <= xattrInInode {
 		return nil
 	}
 	block := make([]byte, blockSize)
