@@ -95,8 +95,8 @@ func (b *Balloon) release(c *chain) (written int, err error) {
 	if b.regs.Features&balloonFeaturePoison != 0 && b.poison != 0 {
 		return 0, nil
 	}
-	for _, part := range c.writable.parts {
-		_ = c.writable.mem.Release(part.Addr, part.Size) // the range was checked, and a page may stay as it is
+	for _, part := range c.writable.Parts {
+		_ = c.writable.Memory.Release(part.Addr, part.Size) // the range was checked, and a page may stay as it is
 		// A pause need not wait for the rest: the report stays in the queue, and
 		// releasing its pages a second time changes nothing.
 		if err := b.unlocked(&b.queue[reportingQueue], runtime.Gosched); err != nil {

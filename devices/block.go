@@ -36,14 +36,19 @@ const (
 	maxSegmentSize  = 16 << 10
 	maxBlockRequest = maxSegments * maxSegmentSize
 
-	stagingSize = 256 << 10
+	// chunkSize is the most that one access to the disk moves.
+	chunkSize = 256 << 10
 )
 
 // Disk is the storage behind a [Block]. Accesses are whole sectors of 512 bytes,
 // lie within Size, and come one at a time. Size must not wait for I/O.
 type Disk interface {
 	io.ReaderAt
-	io.WriterAt
+	// ReadCached fills the pieces in turn, if it can without waiting for I/O, and
+	// reports whether it has. That spares a copy. It may always decline.
+	ReadCached(pieces [][]byte, offset int64) bool
+	// WritePieces writes the pieces one after another, and must not keep them.
+	WritePieces(pieces [][]byte, offset int64) error
 	// Zero makes a range zero, and may free its storage.
 	Zero(offset, length int64) error
 	Size() int64
@@ -61,9 +66,8 @@ type Block struct {
 	transport
 	disk Disk
 
-	// staging, which belongs to the worker, lies between the disk and the guest.
-	// It turns many segments into one disk access, and keeps a slow disk from
-	// writing to memory that the driver has taken back with a reset.
+	// staging, which belongs to the worker, keeps a slow disk from writing to
+	// memory that the driver has taken back with a reset.
 	staging []byte
 }
 
@@ -138,45 +142,47 @@ func (b *Block) handle(c *chain) (written int, err error) {
 	return written + 1, c.writable.writeAt([]byte{status}, room)
 }
 
-// mover moves one chunk between a request, at offset, and the disk, at position.
+// mover moves size bytes between a request, at offset, and the disk, at position.
 // It reports whether the disk did its part.
-type mover func(c *chain, chunk []byte, offset int, position int64) (ok bool, err error)
+type mover func(c *chain, offset, size int, position int64) (ok bool, err error)
 
 func (b *Block) transfer(c *chain, sector uint64, size int, move mover) (status uint8, err error) {
 	sectors := b.sectors()
 	if size > maxBlockRequest || size%sectorSize != 0 || sector > sectors || uint64(size/sectorSize) > sectors-sector {
 		return blockIOError, nil
 	}
-	if b.staging == nil {
-		b.staging = make([]byte, stagingSize)
-	}
-	for offset := 0; offset < size; offset += stagingSize {
-		chunk := b.staging[:min(stagingSize, size-offset)]
-		if ok, err := move(c, chunk, offset, int64(sector)*sectorSize+int64(offset)); !ok || err != nil {
+	for offset := 0; offset < size; offset += chunkSize {
+		if ok, err := move(c, offset, min(chunkSize, size-offset), int64(sector)*sectorSize+int64(offset)); !ok || err != nil {
 			return blockIOError, err
 		}
 	}
 	return blockOK, nil
 }
 
-func (b *Block) readChunk(c *chain, chunk []byte, offset int, position int64) (ok bool, err error) {
+func (b *Block) readChunk(c *chain, offset, size int, position int64) (ok bool, err error) {
+	err = c.writable.Fill(offset, size, func(pieces [][]byte) error {
+		ok = b.disk.ReadCached(pieces, position)
+		return nil
+	})
+	if ok || err != nil {
+		return ok, err
+	}
+	if b.staging == nil {
+		b.staging = make([]byte, chunkSize)
+	}
 	err = b.unlocked(&b.queue[0], func() {
-		n, err := b.disk.ReadAt(chunk, position)
-		ok = n == len(chunk) && (err == nil || errors.Is(err, io.EOF))
+		n, err := b.disk.ReadAt(b.staging[:size], position)
+		ok = n == size && (err == nil || errors.Is(err, io.EOF))
 	})
 	if !ok || err != nil {
 		return ok, err
 	}
-	return true, c.writable.writeAt(chunk, offset)
+	return true, c.writable.writeAt(b.staging[:size], offset)
 }
 
-func (b *Block) writeChunk(c *chain, chunk []byte, offset int, position int64) (ok bool, err error) {
-	if err := c.readable.readAt(chunk, blockHeaderSize+offset); err != nil {
-		return false, err
-	}
+func (b *Block) writeChunk(c *chain, offset, size int, position int64) (ok bool, err error) {
 	err = b.unlocked(&b.queue[0], func() {
-		n, err := b.disk.WriteAt(chunk, position)
-		ok = n == len(chunk) && err == nil
+		ok = c.readable.Peek(blockHeaderSize+offset, size, func(pieces [][]byte) error { return b.disk.WritePieces(pieces, position) }) == nil
 	})
 	return ok, err
 }

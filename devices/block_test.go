@@ -12,6 +12,7 @@ import (
 type fakeDisk struct {
 	data     []byte
 	accesses int
+	cached   bool
 	before   func() error
 }
 
@@ -21,8 +22,17 @@ func (f *fakeDisk) ReadAt(p []byte, at int64) (int, error) {
 	return f.move(p, f.data[at:int(at)+len(p)])
 }
 
-func (f *fakeDisk) WriteAt(p []byte, at int64) (int, error) {
-	return f.move(f.data[at:int(at)+len(p)], p)
+func (f *fakeDisk) ReadCached(pieces [][]byte, at int64) bool {
+	for i := 0; f.cached && i < len(pieces); i++ {
+		at += int64(copy(pieces[i], f.data[at:int(at)+len(pieces[i])]))
+	}
+	return f.cached
+}
+
+func (f *fakeDisk) WritePieces(pieces [][]byte, at int64) error {
+	p := slices.Concat(pieces...)
+	_, err := f.move(f.data[at:int(at)+len(p)], p)
+	return err
 }
 
 func (f *fakeDisk) move(to, from []byte) (int, error) {
@@ -191,6 +201,16 @@ func TestBlockMarksPagesAfterTheDiskHasAnswered(t *testing.T) {
 	for number := range want {
 		equal(t, "marked after the snapshot", marked.Has(int(number)), true)
 	}
+}
+
+func TestBlockReadsWhatIsCachedInPlaceAndMarksIt(t *testing.T) {
+	_, r, disk := pausedBlock(t, 2*page)
+	disk.cached = true
+	first, rest, status := r.room(page), r.room(page), r.room(1)
+	r.submit(r.give(blockHeader(blockRead, 0)), first, rest, status)
+	equal(t, "pages written", r.written(), pagesOf(first.gpa, rest.gpa, status.gpa, r.Used))
+	sameBytes(t, "data", r.contents(first, rest), disk.data)
+	equal(t, "slow accesses", disk.accesses, 0)
 }
 
 func TestBlockPauseFinishesOneRequestAndACopyDoesTheRest(t *testing.T) {

@@ -121,23 +121,36 @@ func (c *chain) add(d descriptor) error {
 	case c.readable.size+c.writable.size+int(d.size) > maxChainBytes:
 		return errors.New("it holds 4 GiB or more")
 	}
-	b.parts = append(b.parts, dirtylog.Region{Addr: d.gpa, Size: uint64(d.size)})
+	b.Parts = append(b.Parts, dirtylog.Region{Addr: d.gpa, Size: uint64(d.size)})
 	b.size += int(d.size)
 	return nil
 }
 
-// buffer is scattered guest memory, addressed as one run of bytes.
+// buffer is one side of a chain.
 type buffer struct {
-	mem   *dirtylog.Memory
-	parts []dirtylog.Region
-	size  int
+	dirtylog.Buffer
+	size int
 }
 
-func (b *buffer) reset(mem *dirtylog.Memory) { *b = buffer{mem: mem, parts: b.parts[:0]} }
+func (b *buffer) reset(mem *dirtylog.Memory) { b.Memory, b.Parts, b.size = mem, b.Parts[:0], 0 }
 
-// check makes sure that all of the buffer is RAM, by copying none of it.
-func (b *buffer) check() error { return b.mem.Gather(b.parts, b.size, nil) }
+// check makes sure that all of the buffer is RAM.
+func (b *buffer) check() error { return b.readAt(nil, b.size) }
 
-func (b *buffer) readAt(p []byte, offset int) error { return b.mem.Gather(b.parts, offset, p) }
+func (b *buffer) readAt(p []byte, offset int) error {
+	return b.Peek(offset, len(p), func(pieces [][]byte) error {
+		for _, piece := range pieces {
+			p = p[copy(p, piece):]
+		}
+		return nil
+	})
+}
 
-func (b *buffer) writeAt(p []byte, offset int) error { return b.mem.Scatter(b.parts, offset, p) }
+func (b *buffer) writeAt(p []byte, offset int) error {
+	return b.Fill(offset, len(p), func(pieces [][]byte) error {
+		for _, piece := range pieces {
+			p = p[copy(piece, p):]
+		}
+		return nil
+	})
+}

@@ -70,7 +70,7 @@ type VirtioState struct {
 // transport is the part that all virtio devices share: the registers, the
 // queues, and the goroutine that serves them.
 //
-// One lock guards a whole device. It is held for every access to guest memory
+// One lock guards a whole device. It is held for every write to guest memory
 // and released around anything slow (see unlocked), so a driver's reset takes
 // effect at once and yet never waits for I/O.
 type transport struct {
@@ -123,8 +123,9 @@ func (t *transport) Pause() {
 func (t *transport) Resume() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.resumed = !t.closed
-	t.wake()
+	if t.resumed = !t.closed; t.running() {
+		t.wake()
+	}
 	t.changed.Broadcast()
 }
 
@@ -216,7 +217,7 @@ func (t *transport) drain(q *queue, wanted func() bool, handle func(*chain) (int
 
 func always() bool { return true }
 
-// unlocked runs slow, which must not touch guest memory, without the lock. After
+// unlocked runs slow, which must not write guest memory, without the lock. After
 // errWithdrawn the chain in hand is no longer the device's. Only the worker may
 // call it, because Pause waits for nobody else.
 func (t *transport) unlocked(q *queue, slow func()) error {

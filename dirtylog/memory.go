@@ -181,10 +181,8 @@ func (m *Memory) change(offset, n int, fill func([]byte) error) error {
 		defer m.writers.RUnlock()
 	}
 	return m.access(offset, n, func(ram []byte) error {
-		if n > 0 {
-			defer m.shadow.mark(m.writer, pagesAround(offset, n))
-		}
-		return m.sieve.pass(offset, ram, fill)
+		defer m.shadow.mark(m.writer, pagesAround(offset, n))
+		return m.sieve.pass(func() error { return fill(ram) }, pagesAround(offset, n))
 	})
 }
 

@@ -52,6 +52,9 @@ func (s *Shadow) mark(writer string, runs ...Run) {
 	s.markMu.Lock()
 	defer s.markMu.Unlock()
 	for _, r := range runs {
+		if r.Count == 0 {
+			continue
+		}
 		s.marked.Add(r)
 		for _, w := range s.watches {
 			w.of(writer).Add(r)

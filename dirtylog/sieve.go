@@ -57,15 +57,16 @@ func (s *sieve) keep() {
 	s.found.Clear()
 }
 
-// pass lets the VMM write the bytes at offset. The caller marks them afterwards.
+// pass lets the VMM write those pages. The caller marks them afterwards.
 // Most machines have no sieve, and then s is nil.
-func (s *sieve) pass(offset int, ram []byte, fill func([]byte) error) error {
-	if s != nil && len(ram) > 0 {
-		r := pagesAround(offset, len(ram))
-		s.enter(r)
-		defer s.leave(r)
+func (s *sieve) pass(write func() error, runs ...Run) error {
+	for _, r := range runs {
+		if s != nil && r.Count > 0 {
+			s.enter(r)
+			defer s.leave(r)
+		}
 	}
-	return fill(ram)
+	return write()
 }
 
 func (s *sieve) enter(r Run) {

@@ -42,7 +42,7 @@ var marks = []mutation{
 	mutate("mark: in every view", dirtylogTests, "dirtylog/shadow.go", replace("range s.views {", "range s.views[:min(1, len(s.views))] {")),
 	mutate("mark: KVM's log", machineTests("OnlyWhatWasWritten"), "dirtylog/kvm.go", remove("dirty.orWords(base, bitmap)")),
 	mutate("mark: the slot above 4 GiB in its own place", machineTests("Above4GiB"), "dirtylog/kvm.go", remove("base += len(bitmap)")),
-	mutate("mark: virtio buffers", deviceTests, "dirtylog/scatter.go", remove("defer func() { m.shadow.mark(m.writer, written...) }()")),
+	mutate("mark: virtio buffers", deviceTests, "dirtylog/scatter.go", remove("defer m.shadow.mark(m.writer, b.runs...)")),
 	mutate("mark: the used ring", deviceTests, "devices/queue.go",
 		replace("q.mem.Write(q.Used+ringEntries+usedEntry*q.slot(), entry[:])", unmarked("q.mem", "q.Used+ringEntries+usedEntry*q.slot()", "entry[:]"))),
 	mutate("mark: the used index", deviceTests, "devices/queue.go",

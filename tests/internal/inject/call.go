@@ -28,7 +28,7 @@ const (
 )
 
 var ops = map[int32]Op{
-	unix.SYS_OPENAT: Open, unix.SYS_WRITE: Write, unix.SYS_PWRITE64: Write, unix.SYS_FSYNC: Sync, unix.SYS_FDATASYNC: Sync,
+	unix.SYS_OPENAT: Open, unix.SYS_WRITE: Write, unix.SYS_PWRITE64: Write, unix.SYS_PWRITEV: Write, unix.SYS_FSYNC: Sync, unix.SYS_FDATASYNC: Sync,
 	unix.SYS_RENAMEAT: Rename, unix.SYS_RENAMEAT2: Rename, unix.SYS_LINKAT: Link, unix.SYS_UNLINKAT: Unlink,
 	unix.SYS_MEMFD_CREATE: Memfd, unix.SYS_SENDMSG: Send, unix.SYS_IOCTL: Ioctl,
 }

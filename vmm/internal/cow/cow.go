@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/ramify-vmm/ramify/dirtylog"
 	"github.com/ramify-vmm/ramify/snapshot"
@@ -94,8 +97,8 @@ func (d *Disk) AddWritten(set *dirtylog.Set) {
 
 var errOutside = errors.New("the access is outside the disk")
 
-func (d *Disk) check(p []byte, offset int64) error {
-	if d.base == nil || offset < 0 || offset > d.Size()-int64(len(p)) {
+func (d *Disk) check(size int, offset int64) error {
+	if d.base == nil || offset < 0 || offset > d.Size()-int64(size) {
 		return errOutside
 	}
 	return nil
@@ -105,7 +108,7 @@ func (d *Disk) check(p []byte, offset int64) error {
 func (d *Disk) ReadAt(p []byte, offset int64) (n int, err error) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	if err := d.check(p, offset); err != nil {
+	if err := d.check(len(p), offset); err != nil {
 		return 0, err
 	}
 	for end := offset + int64(len(p)); n < len(p); {
@@ -122,6 +125,32 @@ func (d *Disk) ReadAt(p []byte, offset int64) (n int, err error) {
 	return n, nil
 }
 
+// ReadCached serves the blocks of the scratch file that the host has in its cache.
+func (d *Disk) ReadCached(pieces [][]byte, offset int64) bool {
+	if !d.mu.TryRLock() {
+		return false
+	}
+	defer d.mu.RUnlock()
+	size := sizeOf(pieces)
+	if d.check(size, offset) != nil || size == 0 {
+		return false
+	}
+	for block := offset / blockSize; block*blockSize < offset+int64(size); block++ {
+		if !d.own.Has(int(block)) {
+			return false
+		}
+	}
+	n, err := unix.Preadv2(int(d.scratch.Fd()), pieces, offset, unix.RWF_NOWAIT)
+	return err == nil && n == size
+}
+
+func sizeOf(pieces [][]byte) (size int) {
+	for _, p := range pieces {
+		size += len(p)
+	}
+	return size
+}
+
 // source returns what holds a block. It needs mu.
 func (d *Disk) source(block int64) io.ReaderAt {
 	switch {
@@ -134,31 +163,44 @@ func (d *Disk) source(block int64) io.ReaderAt {
 }
 
 // WriteAt implements [io.WriterAt].
-func (d *Disk) WriteAt(p []byte, offset int64) (n int, err error) {
+func (d *Disk) WriteAt(p []byte, offset int64) (int, error) {
+	if err := d.WritePieces([][]byte{p}, offset); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// WritePieces writes the pieces one after another.
+func (d *Disk) WritePieces(pieces [][]byte, offset int64) (err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if err := d.check(p, offset); err != nil || len(p) == 0 {
-		return 0, err
+	size := sizeOf(pieces)
+	if err := d.check(size, offset); err != nil || size == 0 {
+		return err
 	}
 	if d.scratch == nil {
 		if d.scratch, err = d.open(); err != nil {
-			return 0, fmt.Errorf("making the disk's scratch file: %w", err)
+			return fmt.Errorf("making the disk's scratch file: %w", err)
 		}
 	}
-	end := offset + int64(len(p))
+	end := offset + int64(size)
 	for _, edge := range [...]int64{offset, end} {
 		if err := d.copyUp(edge); err != nil {
-			return 0, err
+			return err
 		}
 	}
 	first := int(offset / blockSize)
 	blocks := dirtylog.Run{First: first, Count: int((end-1)/blockSize) + 1 - first}
 	// Marked after the write, and even if it fails: some of it may have landed.
 	defer d.shadow.Mark(blocks)
-	if n, err = d.scratch.WriteAt(p, offset); err == nil {
-		d.own.Add(blocks)
+	if n, _ := unix.Pwritev(int(d.scratch.Fd()), pieces, offset); n != size {
+		// A plain write goes on where that stopped short, or says why it cannot.
+		if _, err := d.scratch.WriteAt(slices.Concat(pieces...), offset); err != nil {
+			return err
+		}
 	}
-	return n, err
+	d.own.Add(blocks)
+	return nil
 }
 
 // copyUp brings a block into the scratch file if edge falls inside it, since a

@@ -77,6 +77,9 @@ func TestDiskAgreesWithASliceAndMarksItsWrites(t *testing.T) {
 				if must(err); !bytes.Equal(got, model[offset:end]) {
 					t.Fatalf("bytes %d to %d are wrong", offset, end)
 				}
+				if clear(got); disk.ReadCached([][]byte{got[:len(got)/3], got[len(got)/3:]}, int64(offset)) && !bytes.Equal(got, model[offset:end]) {
+					t.Fatalf("bytes %d to %d are wrong in the cache", offset, end)
+				}
 			},
 		})
 		if _, err := disk.WriteAt(make([]byte, 2), disk.Size()-1); err == nil {
