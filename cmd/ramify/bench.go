@@ -104,7 +104,7 @@ func (a *app) benchIO() *cobra.Command {
 through QEMU's virtio-blk and user networking. Nothing leaves loopback.` + emulatedDefaults,
 		Example: `  ramify bench io --amount 16M -n 3`,
 	}
-	cmd.Flags().Var(bytesFlag(&suite.Amount), "amount", "the size of each transfer (default 1G)")
+	cmd.Flags().Var(bytesFlag(&suite.Amount), "amount", "the size of each transfer; the disk gets 16 times that, up to 2G (default 1G)")
 	roundsFlag(cmd, &suite.Rounds, "time each transfer N times (default 7)")
 	return a.hostedSuite(cmd, &suite)
 }

@@ -47,7 +47,7 @@ func pushImage(t *testing.T, reference, architecture string, settings v1.Config,
 	return last
 }
 
-func refused(r harness.CLI, want string, args ...string) {
+func mustRefuse(r harness.CLI, want string, args ...string) {
 	r.T.Helper()
 	if result := r.Try(args...); result.Code == 0 {
 		r.T.Errorf("want a refusal with %q: %s", want, result)
@@ -71,7 +71,7 @@ func TestContainerImageBootsByItsReference(t *testing.T) {
 	equal(t, "the image", vm.Image, app)
 	equal(t, "the entry point's output", r.Must("job", "logs", "-f", vm.ID, "1"), "hi world 1000 /home/ada /srv")
 	equal(t, "another user", r.Must("exec", "-u", "0", vm.ID, "--", "sh", "-c", "echo $(id -u) $PWD"), "0 /srv")
-	refused(r, `no user "bob"`, "exec", "-u", "bob", vm.ID, "--", "sh")
+	mustRefuse(r, `no user "bob"`, "exec", "-u", "bob", vm.ID, "--", "sh")
 
 	registry.Requests()
 	equal(t, "a run", r.Must("run", "--mem", smallMemory, app), "hello world 1000 /home/ada /srv")
@@ -96,14 +96,14 @@ func TestPullingImages(t *testing.T) {
 	layer := pushImage(t, app, "amd64", v1.Config{}, []string{"a", "first"}, []string{"b", "second"})
 	for want, spoil := range map[string]func(http.ResponseWriter, []byte){"cut short": registrytest.Cut, "does not match": registrytest.Flip} {
 		registry.Spoil(layer.Hex, spoil)
-		refused(r, want, "image", "pull", app)
+		mustRefuse(r, want, "image", "pull", app)
 	}
 	registry.Spoil("", nil)
 	pushImage(t, app+":arm", "arm64", v1.Config{}, []string{"a", ""})
-	refused(r, `is for "linux/arm64"`, "image", "pull", app+":arm")
-	refused(r, "does not have", "image", "pull", app+":none")
-	refused(r, "is no snapshot", "snapshot", "pull", app)
-	refused(home.With(registry.Env(t, "wrong")...).For(t), "refused your login", "image", "pull", app)
+	mustRefuse(r, `is for "linux/arm64"`, "image", "pull", app+":arm")
+	mustRefuse(r, "does not have", "image", "pull", app+":none")
+	mustRefuse(r, "is no snapshot", "snapshot", "pull", app)
+	mustRefuse(home.With(registry.Env(t, "wrong")...).For(t), "refused your login", "image", "pull", app)
 	equal(t, "the store after those", fmt.Sprint(harness.MustJSON[[]api.Image](r, "image", "ls")), fmt.Sprint([]api.Image{first}))
 
 	if second := harness.MustJSON[api.Image](r, "image", "pull", app); second.Digest == first.Digest {

@@ -48,7 +48,7 @@ func TestInstalledServerIsBranchedDuringADownload(t *testing.T) {
 	r.Sh(source.ID, fmt.Sprintf(`wget -q -O /tmp/counter.whl http://host.ramify.internal:%d/counter-1.0-py3-none-any.whl
 		mkdir -p /usr/lib/python3/dist-packages; unzip -q /tmp/counter.whl -d /usr/lib/python3/dist-packages
 		python3 -m counter >/dev/null 2>&1 &
-		until wget -q -O /dev/null http://localhost:8000/ 2>/dev/null; do sleep 1; done`, port))
+		until wget -q -O /dev/null http://127.0.0.1:8000/ 2>/dev/null; do sleep 1; done`, port))
 	equal(t, "the second visit", fetch(t, source.Ports[0], "/"), "2")
 
 	download, err := web.Get("http://" + source.Ports[0].Host.String() + "/long")

@@ -39,13 +39,13 @@ func TestSnapshotsTravel(t *testing.T) {
 	if sent := uploads(); sent != 3 || pushed.Layers != 2 || pushed.MovedLayers != 1 || pushed.MovedBytes > 1<<20 {
 		t.Errorf("the child took %d uploads: %+v", sent, pushed)
 	}
-	refused(there, "is a snapshot", "image", "pull", registry.Host+"/w:parent")
-	refused(here.With(registry.Env(t, "")...).For(t), "without a login", "snapshot", "push", "child", registry.Host+"/w:child")
+	mustRefuse(there, "is a snapshot", "image", "pull", registry.Host+"/w:parent")
+	mustRefuse(here.With(registry.Env(t, "")...).For(t), "without a login", "snapshot", "push", "child", registry.Host+"/w:child")
 	there.Must("snapshot", "pull", registry.Host+"/w:parent")
 	arrived("parent")
 	equal(t, "the layers pulled for the child", harness.MustJSON[travel.Transfer](there, "snapshot", "pull", pushed.Reference).MovedLayers, 1)
 	arrived("child")
-	refused(there, "exists", "snapshot", "pull", pushed.Reference)
+	mustRefuse(there, "exists", "snapshot", "pull", pushed.Reference)
 
 	file := filepath.Join(here.Root, "exported")
 	here.Must("snapshot", "export", "grandchild", file)
@@ -56,8 +56,8 @@ func TestSnapshotsTravel(t *testing.T) {
 	for want, data := range map[string][]byte{"cut short": whole[:len(whole)-9], "damaged": altered, "no snapshot": []byte("hello")} {
 		contains(t, "the refusal", there.Feed(bytes.NewReader(data), "snapshot", "import", "-").Stderr, want)
 	}
-	refused(there, "--max-size", "snapshot", "import", file, "--max-size", "1M")
-	refused(there, "no snapshot", "snapshot", "info", "grandchild")
+	mustRefuse(there, "--max-size", "snapshot", "import", file, "--max-size", "1M")
+	mustRefuse(there, "no snapshot", "snapshot", "info", "grandchild")
 	there.Must("snapshot", "import", file)
 	arrived("grandchild")
 	equal(t, "the verdict", there.Must("snapshot", "verify"), "no damage found")
@@ -69,8 +69,8 @@ func TestWarmedTemplateResumesInAnEmptyHome(t *testing.T) {
 	login := registry.Env(t, registrytest.Password)
 	here, there := shared.With(login...).For(t), harness.New(t, harness.Linux, login...)
 	vm, tag := boot(here, "--cpu", "x86-64-v2", "-e", "KEPT=yes").ID, tagFor(here, "warm")
-	refused(here, `exited with 3; the service printed "broken"`, "snapshot", "create", vm, tag, "--run", "echo broken; exit 3", "--ready", "false")
-	refused(here, "not ready within", "snapshot", "create", vm, tag, "--run", "sleep 999", "--timeout", "1s")
+	mustRefuse(here, `exited with 3; the service printed "broken"`, "snapshot", "create", vm, tag, "--run", "echo broken; exit 3", "--ready", "false")
+	mustRefuse(here, "not ready within", "snapshot", "create", vm, tag, "--run", "sleep 999", "--timeout", "1s")
 	here.Must("snapshot", "create", vm, tag,
 		"--run", "sleep 1; echo warm >/index.html; exec httpd -f -h /", "--ready", "wget -q -O /dev/null http://localhost/")
 	here.Must("snapshot", "push", tag, registry.Host+"/web:1")

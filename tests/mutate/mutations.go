@@ -105,7 +105,7 @@ var restoring = []mutation{
 	mutate("load: one TSC offset for all", timeTests, "vmm/internal/cpu/time.go", replace("vcpu.SetTSCOffset(offset)", "vcpu.SetTSCOffset(offset + offsetOf(g.VCPUs[0])>>20)")),
 	mutate("load: a deadline of zero fires", timeTests, "vmm/internal/cpu/time.go", replace("cmp.Or(t.deadlines[i], t.TSC)", "cmp.Or(t.deadlines[i])")),
 	mutate("load: raise each pending line", deviceTests, "devices/virtio.go", remove("t.pin.force(state.InterruptStatus != 0)")),
-	mutate("load: poll the queues", deviceTests, "devices/virtio.go", replace("t.resumed = !t.closed\n\tt.wake()", "t.resumed = !t.closed")),
+	mutate("load: poll the queues", deviceTests, "devices/virtio.go", replace("t.resumed = !t.closed; t.running()", "t.resumed = !t.closed; false")),
 	mutate("load: a new VMGenID", machineTests("GenerationID"), "vmm/restore.go", remove(", m.board.genID.Renew()")),
 	mutate("load: VMGenID after the marks are cleared", machineTests("GenerationID"), "vmm/restore.go",
 		replace("\tm.board.genID.Notify()", "\tm.dirtyMemory.Take()\n\tm.board.genID.Notify()")),
