@@ -37,7 +37,7 @@ type level struct {
 var levels = []level{
 	{
 		name: "x86-64-v2",
-		features: "fpu vme de pse tsc msr pae cx8 apic sep mtrr pge cmov pat pse36 clflush mmx fxsr sse sse2 ht syscall nx lm rdtscp " +
+		features: "fpu de pse tsc msr pae cx8 apic sep mtrr pge cmov pat pse36 clflush mmx fxsr sse sse2 ht syscall nx lm rdtscp " +
 			"x2apic tsc_deadline_timer hypervisor cx16 lahf_lm popcnt sse3 sse4_1 sse4_2 ssse3",
 		signatures: map[string]uint32{intel: 0x106a3, amd: 0x600f12}, // Nehalem, Bulldozer
 	},
