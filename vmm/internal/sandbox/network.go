@@ -63,6 +63,7 @@ func (m *Manager) attachNetwork(v *vm) {
 			m.background.Go(func() { m.admitClients(ctx, v, d) })
 		}
 		defer v.doors.close()
+		rest(ctx, answerTime) // the guest's first connections wait, and are not lost
 		if err := m.broker(ctx, v); ctx.Err() == nil {
 			m.cfg.Log.Error("a VM has no way out", "vm", v.name, "error", err)
 			<-ctx.Done()

@@ -13,7 +13,8 @@ const (
 	firstUseWait = time.Second
 	// replyTime lets the answer to that command reach its caller.
 	replyTime = 50 * time.Millisecond
-	// answerTime does that for the answer that a VM exists. No event says that a caller has read it.
+	// answerTime does that for the answer that a VM exists, which on a host with busy guests
+	// would queue for a CPU behind the care for that VM. No event says that a caller has read it.
 	answerTime = 5 * time.Millisecond
 )
 

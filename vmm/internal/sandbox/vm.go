@@ -132,11 +132,12 @@ func (m *Manager) list(v *vm) {
 		return
 	}
 	m.attachNetwork(v)
-	lookout := v.lookout
-	if lookout == nil {
-		lookout = m.post(v.worker)
-	}
 	m.background.Go(func() {
+		lookout := v.lookout
+		if lookout == nil {
+			rest(v.life, answerTime)
+			lookout = m.post(v.worker)
+		}
 		if end, ok := lookout.wait(); ok {
 			m.bury(v, end)
 		}
