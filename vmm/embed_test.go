@@ -93,7 +93,7 @@ func TestEveryMethodFailsAfterClose(t *testing.T) {
 	}
 	must(t, errors.Join(r.Close(), st.Close()))
 
-	samples := []any{t.Context(), trace.Options{Interval: time.Second}, s, "name", snapshot.Tag{Name: "other"}, io.Discard, strings.NewReader("data"), manifest, files}
+	samples := []any{t.Context(), WatchOptions{Options: trace.Options{Interval: time.Second}}, s, "name", snapshot.Tag{Name: "other"}, io.Discard, strings.NewReader("data"), manifest, files}
 	callEach(t, r.Machine, samples, "Close", "Wait")
 	callEach(t, r.Memory(), []any{dirtylog.Bitmap()}, "Close", "Alone")
 	callEach(t, st, samples, "Close")

@@ -132,8 +132,8 @@ func TestFlagsAreOursUntilTheCommandBegins(t *testing.T) {
 		"exec a -- ls -w":                        `{"args":["ls","-w"]}`,
 		"exec a ls -w -- x":                      `{"args":["ls","-w","--","x"]}`,
 		"exec -e K=V a -e MINE --timeout 2 -- x": `{"args":["x"],"env":["K=V","MINE=a,b"],"timeout_secs":2}`,
-		"run python --mem 1G -w /src -- x":       `{"args":["x"],"dir":"/src","remove":true}`,
-		"run --workload idle -- verify":          `{"args":["verify"],"remove":true}`,
+		"run python --mem 1G -w /src -- x":       `{"args":["x"],"dir":"/src","entrypoint":true,"remove":true}`,
+		"run --workload idle -- verify":          `{"args":["verify"],"entrypoint":true,"remove":true}`,
 	} {
 		if code, stdout, stderr := ramify(t, line); code != 3 || stdout != want {
 			t.Errorf("%s: got %d, %s, %q; want %s", line, code, stdout, stderr, want)

@@ -3,6 +3,7 @@ package cli
 import (
 	"archive/zip"
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -57,9 +58,9 @@ func TestInstalledServerIsBranchedDuringADownload(t *testing.T) {
 	var got, want bytes.Buffer
 	_, err = io.CopyN(&got, download.Body, 1<<20)
 	succeed(t, err)
-	rest := make(chan error)
+	rest, body := make(chan error), download.Body
 	go func() {
-		_, err := io.Copy(&got, download.Body)
+		_, err := io.Copy(&got, body)
 		rest <- err
 	}()
 	b := harness.MustJSON[api.Branch](r, "branch", source.ID, "-n", "5")
@@ -77,7 +78,7 @@ func TestInstalledServerIsBranchedDuringADownload(t *testing.T) {
 	}
 	equal(t, "a child's package", r.Sh(b.Children[4], dropCaches+"cat /usr/lib/python3/dist-packages/counter.py"), strings.TrimSuffix(counterSource, "\n"))
 
-	overSocket := http.Client{Timeout: harness.Timeout, Transport: &http.Transport{DisableKeepAlives: true, Dial: func(string, string) (net.Conn, error) {
+	overSocket := http.Client{Timeout: harness.Timeout, Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
 		return net.Dial("unix", daemon.Socket(r.Dir))
 	}}}
 	preview, err := overSocket.Get("http://localhost/sandboxes/" + b.Children[0] + "/preview/8000/")

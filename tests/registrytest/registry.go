@@ -87,10 +87,10 @@ func (r *Registry) Spoil(suffix string, send func(w http.ResponseWriter, body []
 	r.spoil, r.spoilt = send, suffix
 }
 
-// Cut, for Spoil, hangs up halfway.
+// Cut makes Spoil hang up halfway.
 func Cut(w http.ResponseWriter, body []byte) { _, _ = w.Write(body[:len(body)/2]) }
 
-// Flip, for Spoil, changes one bit.
+// Flip makes Spoil change one bit.
 func Flip(w http.ResponseWriter, body []byte) {
 	body[len(body)/2] ^= 1
 	_, _ = w.Write(body)
