@@ -77,7 +77,7 @@ func (w *watcher) begin(ctx context.Context, options WatchOptions) (_ *trace.Sta
 		return nil, err
 	}
 	start := &trace.Start{
-		Time: w.began.UTC(), MemoryPages: int(w.m.config.Memory / dirtylog.PageSize), IntervalMicros: options.Interval.Microseconds(),
+		Time: w.began.UTC(), Tracker: w.m.config.Tracker.Name, MemoryPages: int(w.m.config.Memory / dirtylog.PageSize), IntervalMicros: options.Interval.Microseconds(),
 	}
 	if w.estimator != nil {
 		start.Costs = &w.estimator.costs

@@ -33,6 +33,7 @@ type watch struct {
 	cmd   *exec.Cmd
 	lines *json.Decoder
 	// These come from the lines that have been read.
+	start     *trace.Start
 	snapshots []*trace.Snapshot
 	summary   *dirty.Summary
 }
@@ -51,7 +52,7 @@ func startWatch(r harness.CLI, args ...string) *watch {
 		r.T.Fatal(err)
 	}
 	w := &watch{t: r.T, cmd: cmd, lines: json.NewDecoder(stdout)}
-	w.until(func(r trace.Record) bool { return r.Start != nil })
+	w.until(func(r trace.Record) bool { w.start = r.Start; return r.Start != nil })
 	return w
 }
 
@@ -125,6 +126,7 @@ func TestDirtyReportsExactlyWhatTouchWrote(t *testing.T) {
 			}
 			samePages(t, "the guest's", trace.PagesOf(got), trace.PagesOf(want))
 			samePages(t, "the mailbox's", summary.Writers["mailbox"].Written, trace.Pages{{First: mailboxPage, Count: 1}})
+			equal(t, "the tracker", w.start.Tracker, tracker)
 			equal(t, "the writers", strings.Join(dirty.InOrder(summary.Writers), " "), "guest mailbox")
 			equal(t, "the second branch's pause", w.snapshots[1].PauseMicros, last.PauseMicros)
 			contains(t, "the end", summary.End.Reason, "was removed")
