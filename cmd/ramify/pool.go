@@ -11,6 +11,7 @@ import (
 	"github.com/ramify-vmm/ramify/guest/size"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
+	"github.com/ramify-vmm/ramify/vmm/travel"
 )
 
 func (a *app) pool() *cobra.Command {
@@ -43,6 +44,9 @@ starts a VM as it would without the pool.`,
 		},
 		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
 			req.Name = args[0]
+			if err := travel.EnsureImage(ctx, c, req.Image); err != nil {
+				return err
+			}
 			p, err := c.CreatePool(ctx, req)
 			if err != nil {
 				return err
