@@ -110,7 +110,7 @@ func TestAMissIsNotTimedAsAClaim(t *testing.T) {
 	d := newFakeDaemon()
 	d.poolsMiss = true
 	r, err := Run(t.Context(), d.serve(t), FirstExec{Rounds: 3}, Options{})
-	if err == nil || !strings.Contains(err.Error(), "pool claim: the VM's origin") || len(r.Targets) != 0 {
+	if err == nil || !strings.Contains(err.Error(), "pool claim: the VM's origin") || r.find(poolClaim, nil) != nil {
 		t.Errorf("got %v and %+v", err, r)
 	}
 }
