@@ -57,10 +57,11 @@ func (m *machine) writes(stripes ...stripe) (err error) {
 func (m *machine) reads(pages stripe) error { return errors.Join(<-m.start(0, pages, 0), m.expect()) }
 
 func noWrites(m *machine) error {
-	// The untouched pages lie apart: KVM logs a page as soon as it maps it
-	// writable, which it does for a read of a huge page that has been written.
+	// KVM logs a page as soon as it maps it writable, which it does for a read of a
+	// page that was once written, whenever it has dropped its own mapping. So only
+	// untouched pages are read, and they lie beyond the written ones' huge page.
 	written, untouched := span(100, 20), span(4096, 20)
-	return errors.Join(m.expect(), m.writes(written), m.expect(), m.reads(written), m.reads(untouched), m.writes(untouched))
+	return errors.Join(m.expect(), m.writes(written), m.expect(), m.reads(untouched), m.writes(untouched))
 }
 
 // replacedMappings does what a resume and a balloon do to memory.
