@@ -256,13 +256,24 @@ func (w *batchWriter) flush() error {
 	return err
 }
 
-// write sets the disk to work meanwhile. It waits for nothing, so the fsync still hears of every failure.
+// write sets the disk to work meanwhile, and keeps no more than a window ahead of it.
+// A burst would finish no sooner, and takes the CPU and the disk's queue from guests.
 func (w *batchWriter) write(data []byte, offset int64) error {
-	const stride = 4 << 20
+	const stride, window = 2 << 20, 8 << 20
 	_, err := w.file.WriteAt(data, offset)
-	if end := (offset + int64(len(data))) / stride * stride; end > w.started {
-		_ = unix.SyncFileRange(int(w.file.Fd()), w.started, end-w.started, unix.SYNC_FILE_RANGE_WRITE)
-		w.started = end
+	end := (offset + int64(len(data))) / stride * stride
+	if err != nil || end <= w.started {
+		return err
 	}
-	return err
+	fd := int(w.file.Fd())
+	_ = unix.SyncFileRange(fd, w.started, end-w.started, unix.SYNC_FILE_RANGE_WRITE) // the fsync makes up for a failure
+	if w.started = end; end <= window {
+		return nil
+	}
+	// The kernel reports a failed write-back once. If this hears of it, the fsync will not.
+	err = unix.SyncFileRange(fd, 0, end-window, unix.SYNC_FILE_RANGE_WAIT_BEFORE)
+	if errors.Is(err, unix.ENOSYS) {
+		return nil
+	}
+	return os.NewSyscallError("sync_file_range", err)
 }
