@@ -59,14 +59,10 @@ func (b *Balloon) Save() BalloonState {
 	return BalloonState{Virtio: b.save(), Poison: b.poison}
 }
 
-// Restore loads a state into the paused device and sets the line to match. The
-// zero state is that of a device which no driver has touched.
+// Restore loads a state into the paused device and sets the line to match.
 func (b *Balloon) Restore(state BalloonState) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if state.Virtio.Queues == nil {
-		state.Virtio.Queues = make([]QueueState, balloonQueues)
-	}
 	if err := b.restore(state.Virtio); err != nil {
 		return err
 	}

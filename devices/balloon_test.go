@@ -1,9 +1,6 @@
 package devices
 
-import (
-	"encoding/json"
-	"testing"
-)
+import "testing"
 
 func plugBalloon(d *driver) *Balloon {
 	b := NewBalloon(d.mem, d.wire.set)
@@ -99,19 +96,4 @@ func TestBalloonRefusesWhatLiesOutsideRAM(t *testing.T) {
 	}
 	must(t, b.Restore(BalloonState{}))
 	equal(t, "status after the zero state", r.get(regStatus), 0)
-}
-
-func FuzzBalloon(f *testing.F) {
-	b, _ := pausedBalloon(f, 0)
-	state, err := json.Marshal(b.Save())
-	must(f, err)
-	f.Add(state, encodeTable(descriptor{heapBase - 1, 3 * page, descriptorWrite | descriptorNext, 1}, descriptor{0, heapBase, descriptorWrite, 0}))
-	f.Fuzz(func(t *testing.T, state, descriptors []byte) {
-		b, r := pausedBalloon(t, 0)
-		r.room(4 * page)
-		r.poke(r.Descriptors, descriptors[:min(len(descriptors), page)])
-		r.offer(0)
-		restored(b, state)
-		survives(r.driver, b)
-	})
 }

@@ -17,94 +17,196 @@ func survives[S any](d *driver, device Device[S]) {
 	equal(d.t, "restored state", device.Save(), state)
 }
 
-// FuzzRings gives every queue of every device the same table, ring and data.
+// A specimen is a paused device, with the type of its state hidden.
+type specimen struct {
+	*driver
+	save     func() any
+	restore  func(text []byte) bool
+	survives func()
+}
+
+func specimenOf[S any](d *driver, device Device[S]) specimen {
+	return specimen{
+		driver:   d,
+		save:     func() any { return device.Save() },
+		restore:  func(text []byte) bool { return restored(device, text) },
+		survives: func() { survives(d, device) },
+	}
+}
+
+// specimens has every virtio device. Those that speak first have something to say.
+var specimens = []func(*driver) specimen{
+	func(d *driver) specimen { return specimenOf(d, plugEntropy(d)) },
+	func(d *driver) specimen { return specimenOf(d, plugBalloon(d)) },
+	func(d *driver) specimen { return specimenOf(d, plugBlock(d, &fakeDisk{data: noise(1, page)})) },
+	func(d *driver) specimen {
+		return specimenOf(d, plugBlock(d, &fakeDisk{data: noise(1, page), cached: true}))
+	},
+	func(d *driver) specimen { return specimenOf(d, plugVsock(d).vsock) },
+	func(d *driver) specimen {
+		n, link := plugNet(d)
+		link.offer(noise(1, 60), noise(2, 700), noise(3, 5000))
+		return specimenOf(d, n)
+	},
+}
+
+// newSpecimen sets a device up with those of the features that it offers.
+func newSpecimen(t testing.TB, kind uint8, features uint32) specimen {
+	s := specimens[int(kind)%len(specimens)](newDriver(t))
+	s.features = featureVersion1 | uint64(features&s.get(regDeviceFeatures))
+	s.initialize(8)
+	return s
+}
+
+func addForEach(f *testing.F, arguments ...any) {
+	for kind := range specimens {
+		f.Add(append([]any{uint8(kind)}, arguments...)...)
+	}
+}
+
+const everyFeature = ^uint32(0)
+
+// FuzzRings gives each queue of a device the same table, and a ring of its own.
+// The data lies at address zero.
 func FuzzRings(f *testing.F) {
-	one := []byte{0, 0, 1, 0, 0, 0}
-	status := descriptor{0x800, 513, descriptorWrite, 0}
-	f.Add(encodeTable(descriptor{0, 16, descriptorNext, 1}, status), one, blockHeader(blockRead, 1))
-	f.Add(encodeTable(descriptor{0, 528, descriptorNext, 1}, status), one, blockHeader(blockWrite, 1))
-	f.Add(encodeTable(descriptor{0, 44, descriptorNext, 1}, status), one, wireFormat(fromGuest(VsockPorts{1, 2}, opRequest), nil))
-	f.Add(encodeTable(descriptor{0, 32, descriptorIndirect, 0}), one, encodeTable(descriptor{0, 44, descriptorNext, 1}, status))
-	f.Add(encodeTable(descriptor{0, 1, descriptorNext, 0}), one, []byte{})
-	f.Fuzz(func(t *testing.T, descriptors, available, data []byte) {
-		load := func(d *driver) *driver {
-			d.initialize(8)
-			d.poke(0, data[:min(len(data), page)])
-			for _, r := range d.rings {
-				d.poke(r.Descriptors, descriptors[:min(len(descriptors), page)])
-				d.poke(r.Available, available[:min(len(available), page)])
-			}
-			return d
+	first, both := []byte{0, 0, 1, 0, 0, 0}, []byte{0, 0, 2, 0, 1, 0, 2, 0}
+	room := descriptor{0x800, 513, descriptorWrite, 0}
+	request := func(size uint32) []byte { return encodeTable(descriptor{0, size, descriptorNext, 1}, room, room) }
+	for _, seed := range [][2][]byte{
+		{request(blockHeaderSize), blockHeader(blockRead, 1)},
+		{request(blockHeaderSize), blockHeader(blockGetID, 0)},
+		{request(blockHeaderSize + sectorSize), blockHeader(blockWrite, 1)},
+		{request(blockHeaderSize + zeroRangeSize), append(blockHeader(blockDiscard, 0), zeroRange(1, 2, 0)...)},
+		{request(packetHeaderSize), wireFormat(fromGuest(VsockPorts{1, 2}, opRequest), nil)},
+		{encodeTable(descriptor{0, 32, descriptorIndirect, 0}), request(packetHeaderSize)},
+		{encodeTable(descriptor{page - 1, 3 * page, descriptorWrite | descriptorNext, 1}, room), nil},
+		{encodeTable(descriptor{0, 1, descriptorNext, 0}), nil},
+	} {
+		addForEach(f, everyFeature, seed[0], first, first, seed[1])
+		addForEach(f, uint32(0), seed[0], both, first, seed[1])
+	}
+	addForEach(f, everyFeature, request(1), both, both, []byte{})
+	f.Fuzz(func(t *testing.T, kind uint8, features uint32, table, evenRing, oddRing, data []byte) {
+		s := newSpecimen(t, kind, features)
+		load := func(gpa uint64, p []byte) { s.poke(gpa, p[:min(len(p), page)]) }
+		load(0, data)
+		for i, r := range s.rings {
+			load(r.Descriptors, table)
+			load(r.Available, [...][]byte{evenRing, oddRing}[i%2])
 		}
-		e, b, v := newDriver(t), newDriver(t), newDriver(t)
-		entropy, block, vsock := plugEntropy(e), plugBlock(b, &fakeDisk{data: noise(1, page)}), plugVsock(v).vsock
-		survives(load(e), entropy)
-		survives(load(b), block)
-		survives(load(v), vsock)
+		s.survives()
 	})
 }
 
-// FuzzRegisters writes registers of a running device: a byte of offset, then four of value.
+// FuzzRegisters accesses a device that has work in each queue. A step is a byte of
+// offset and four of value. The offset's low bits choose a write, a read, a write
+// to the configuration space, or an access of another width.
 func FuzzRegisters(f *testing.F) {
-	f.Add([]byte{regQueueReady, 0, 0, 0, 0, regQueueSize, 3, 0, 0, 0, regQueueReady, 1, 0, 0, 0})
-	f.Add([]byte{regStatus, 0, 0, 0, 0, regDriverFeatures, 9, 9, 9, 9, regStatus, 0xff, 0, 0, 0})
-	f.Add([]byte{regQueueSelect, 0xff, 0xff, 0xff, 0xff, regUsedHigh, 1, 0, 0, 0, regQueueNotify, 7, 0, 0, 0})
-	f.Fuzz(func(t *testing.T, script []byte) {
-		b, r, _ := pausedBlock(t, page)
-		r.add(r.give(blockHeader(blockRead, 0)), r.room(sectorSize+1))
-		b.Resume()
-		for step := range slices.Chunk(script, 5) {
-			b.Write(uint64(step[0]), step[1:])
-			b.Read(2*uint64(step[0]), make([]byte, len(step)-1))
+	addForEach(f, []byte{regQueueReady, 0, 0, 0, 0, regQueueSize, 4, 0, 0, 0, regUsedLow, 0, 1, 0, 0, regQueueReady, 1, 0, 0, 0})
+	addForEach(f, []byte{regStatus, 0, 0, 0, 0, regDriverFeatures, 9, 9, 9, 9, regStatus, 0xff, 0, 0, 0, regStatus | 1, 0, 0, 0, 0})
+	addForEach(f, []byte{regQueueSelect, 9, 0, 0, 0, regUsedHigh, 1, 0, 0, 0, regQueueNotify, 7, 0, 0, 0, 12 | 2, 1, 0, 0, 0, 3, 9, 1, 0, 0})
+	f.Fuzz(func(t *testing.T, kind uint8, script []byte) {
+		s := newSpecimen(t, kind, everyFeature)
+		for _, r := range s.rings {
+			r.add(r.give(wireFormat(packet{}, nil)), r.room(sectorSize+1))
 		}
-		b.Pause()
-		survives(r.driver, b)
+		s.device.Resume()
+		for ; len(script) >= 5; script = script[5:] {
+			switch offset, value := uint64(script[0]&^3), slices.Clone(script[1:5]); script[0] & 3 {
+			case 0:
+				s.device.Write(offset, value)
+			case 1:
+				s.device.Read(offset, value)
+			case 2:
+				s.device.Write(regConfig+offset, value)
+			case 3:
+				offset, value = uint64(le.Uint16(value)), make([]byte, value[2]%9)
+				s.device.Write(offset, value)
+				s.device.Read(offset, value)
+			}
+		}
+		s.device.Pause()
+		s.survives()
 	})
 }
 
-// FuzzVsockPackets aims packets at an open connection, which has data to send.
+// FuzzVsockPackets aims packets at two connections: an open one, which has data to
+// send, and one that is being opened. After each packet, its last byte says what
+// the host does with the first.
 func FuzzVsockPackets(f *testing.F) {
-	seed := func(ops ...uint16) (script []byte) {
-		for _, op := range ops {
-			p := fromGuest(VsockPorts{firstHostPort, agentPort}, op)
+	const size = packetHeaderSize + 4
+	seed := func(port uint32, ops ...uint16) (script []byte) {
+		for i, op := range ops {
+			p := fromGuest(VsockPorts{firstHostPort + port, agentPort}, op)
 			p.flags = shutSend
-			script = append(script, wireFormat(p, []byte("data"))...)
+			script = append(script, wireFormat(p, []byte{1, 2, 3, byte(i)})...)
 		}
 		return script
 	}
-	f.Add(seed(opData, opCreditRequest, opCreditUpdate, opShutdown, opData))
-	f.Add(seed(opReset, opRequest, opResponse))
+	f.Add(seed(0, opData, opData, opCreditRequest, opCreditUpdate, opShutdown, opData))
+	f.Add(seed(0, opReset, opRequest, opResponse))
+	f.Add(seed(1, opResponse, opData, opReset))
 	f.Fuzz(func(t *testing.T, script []byte) {
 		g := runningGuest(t)
 		conn, _ := g.connect(1)
 		must(t, write(conn, noise(1, 3*guestBuffer)))
-		const size = packetHeaderSize + 4
+		opening := g.dial(t.Context())
+		for p := (packet{}); p.op != opRequest; {
+			p, _ = g.receive()
+		}
 		for raw := range slices.Chunk(script[:min(len(script)/size, guestRing)*size], size) {
 			g.tx().call(g.give(raw))
+			switch raw[size-1] % 8 {
+			case 1:
+				if g.buffered(conn) > 0 {
+					must(t, readError(conn))
+				}
+			case 2:
+				_ = write(conn, raw) // the guest may have broken it
+			case 3:
+				must(t, conn.CloseWrite())
+			case 4:
+				must(t, conn.Close())
+			}
 		}
 		must(t, g.vsock.Fault())
 		g.vsock.Pause()
 		survives(g.driver, g.vsock)
+		await(t, "Dial", opening)
 	})
 }
 
+func (g *guest) buffered(conn Conn) int {
+	g.vsock.mu.Lock()
+	defer g.vsock.mu.Unlock()
+	return conn.(*stream).in.Len()
+}
+
+// FuzzRestore loads a state into a device that has work in each queue, and into the serial port.
 func FuzzRestore(f *testing.F) {
-	g := runningGuest(f)
-	g.connect(page)
-	g.vsock.Pause()
-	b, _, _ := pausedBlock(f, page)
-	for _, state := range []any{g.vsock.Save(), b.Save(), SerialState{IER: 15, FCR: 1, Received: []byte("abc")}} {
+	encode := func(state any) []byte {
 		text, err := json.Marshal(state)
 		must(f, err)
-		f.Add(text)
+		return text
 	}
-	f.Fuzz(func(t *testing.T, text []byte) {
-		if g := plugVsock(newDriver(t)); restored(g.vsock, text) {
-			survives(g.driver, g.vsock)
+	for kind := range uint8(len(specimens)) {
+		state := newSpecimen(f, kind, everyFeature).save()
+		if vsock, ok := state.(VsockState); ok {
+			vsock.Connections = []VsockPorts{{firstHostPort, agentPort}}
+			state = vsock
 		}
-		if b, r, _ := pausedBlock(t, page); restored(b, text) {
-			survives(r.driver, b)
+		f.Add(kind, encode(state))
+	}
+	f.Add(uint8(0), encode(SerialState{IER: 15, FCR: 1, Received: []byte("abc")}))
+	f.Fuzz(func(t *testing.T, kind uint8, text []byte) {
+		s := newSpecimen(t, kind, everyFeature)
+		for _, r := range s.rings {
+			r.add(r.give(wireFormat(packet{}, nil)), r.room(sectorSize+1))
 		}
+		if before := s.save(); !s.restore(text) {
+			equal(t, "the state after a refusal", s.save(), before)
+		}
+		s.survives()
 		if p := newPort(t); restored(p.Serial, text) {
 			p.out(uartData, p.in(uartData), p.in(uartIIR))
 			must(t, p.Restore(p.Save()))

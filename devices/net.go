@@ -55,7 +55,7 @@ type Link interface {
 	Restore(state []byte) error
 }
 
-// NetState is the state of a [Net]. The zero value is that of a new device.
+// NetState is the state of a [Net].
 type NetState struct {
 	Virtio VirtioState `json:"virtio"`
 	Link   []byte      `json:"link,omitempty"`
@@ -102,9 +102,6 @@ func (n *Net) Save() NetState {
 
 // Restore loads a state into the paused device and its link, and sets the line to match.
 func (n *Net) Restore(state NetState) error {
-	if state.Virtio.Queues == nil {
-		state.Virtio.Queues = make([]QueueState, netQueues)
-	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	err := n.check(state.Virtio)
@@ -122,14 +119,23 @@ func (n *Net) exchange() (err error) {
 	if err := n.drain(&n.queue[netTransmitQueue], always, n.transmit); err != nil {
 		return err
 	}
-	budget := maxQueueSize
+	q, chains := &n.queue[netReceiveQueue], 0
 	n.link.Deliver(func(frame []byte) (taken bool) {
-		if budget--; budget < 0 {
-			n.wake()
-		} else if n.running() && n.queue[netReceiveQueue].Ready {
-			taken, err = n.receive(frame)
+		if !n.running() || !q.Ready {
+			return false
 		}
-		return taken
+		if chains >= batchChains {
+			n.wake()
+			return false
+		}
+		var count int
+		var enough bool
+		count, enough, err = n.measure(q, netHeaderSize+len(frame))
+		if chains += count; !enough {
+			return count == n.mostBuffers() // a frame that can never fit is dropped
+		}
+		err = n.receive(q, frame, count)
+		return err == nil
 	})
 	return err
 }
@@ -149,14 +155,8 @@ func (n *Net) transmit(c *chain) (int, error) {
 	return 0, n.unlocked(&n.queue[netTransmitQueue], func() { n.link.Send(frame) })
 }
 
-// receive gives the guest a frame, or drops one that can never fit. It reports
-// false if the frame has to wait for more buffers.
-func (n *Net) receive(frame []byte) (done bool, err error) {
-	q := &n.queue[netReceiveQueue]
-	count, enough, err := n.measure(q, netHeaderSize+len(frame))
-	if !enough {
-		return count == n.mostBuffers(), err
-	}
+// receive gives the guest a frame in the next count chains.
+func (n *Net) receive(q *queue, frame []byte, count int) error {
 	var header [netHeaderSize]byte
 	if n.regs.Features&netFeatureGuestChecksum != 0 {
 		header[0] = netDataValid
@@ -165,19 +165,19 @@ func (n *Net) receive(frame []byte) (done bool, err error) {
 	for lead := header[:]; count > 0; lead, count = nil, count-1 {
 		c, err := q.front(n.regs.Features)
 		if c == nil {
-			return false, cmp.Or(err, errors.New("it took back a receive buffer"))
+			return cmp.Or(err, errors.New("it took back a receive buffer"))
 		}
 		part := frame[:max(0, min(len(frame), c.writable.size-len(lead)))]
 		if err := errors.Join(c.writable.writeAt(lead, 0), c.writable.writeAt(part, len(lead))); err != nil {
-			return false, err
+			return err
 		}
 		if err := q.record(c, len(lead)+len(part)); err != nil {
-			return false, err
+			return err
 		}
 		frame = frame[len(part):]
 	}
 	// The driver must find all of a frame's buffers used at once (virtio 5.1.6.4.1).
-	return true, q.publish()
+	return q.publish()
 }
 
 // measure counts the chains that size bytes need, or else those that there are,

@@ -158,25 +158,3 @@ func TestNetIsRestoredWithItsLinkOrNotAtAll(t *testing.T) {
 	must(t, n.Restore(NetState{}))
 	equal(t, "the status of a card that the guest never had", rx.get(regStatus), 0)
 }
-
-// FuzzNetRings gives both queues the same table and ring, and has a frame waiting.
-func FuzzNetRings(f *testing.F) {
-	two := []byte{0, 0, 2, 0, 0, 0, 1, 0}
-	f.Add(encodeTable(descriptor{0, 80, descriptorWrite, 0}, descriptor{0x800, 80, descriptorWrite, 0}), two, uint16(100), true)
-	f.Add(encodeTable(descriptor{0, 4, descriptorWrite, 0}, descriptor{0x800, 900, descriptorWrite, 0}), two, uint16(100), true)
-	f.Add(encodeTable(descriptor{0, 80, 0, 0}, descriptor{0, 0, 0, 0}), two, uint16(14), false)
-	f.Fuzz(func(t *testing.T, descriptors, available []byte, size uint16, mergeable bool) {
-		d := newDriver(t)
-		n, link := plugNet(d)
-		if mergeable {
-			d.features |= netFeatureMergeable
-		}
-		d.initialize(8)
-		for _, r := range d.rings {
-			d.poke(r.Descriptors, descriptors[:min(len(descriptors), page)])
-			d.poke(r.Available, available[:min(len(available), page)])
-		}
-		link.offer(noise(1, int(size)))
-		survives(d, n)
-	})
-}

@@ -56,7 +56,9 @@ type model struct {
 	halt func(cause error)
 }
 
-// VirtioState is the state of a virtio-mmio transport and its queues.
+// VirtioState is the state of a virtio-mmio transport and its queues. The zero
+// value is that of a device which no driver has touched, as in a snapshot that is
+// older than the device.
 type VirtioState struct {
 	Status              uint8        `json:"status"`
 	InterruptStatus     uint32       `json:"interrupt_status"`
@@ -191,11 +193,17 @@ func (t *transport) finish(err error) {
 	t.pin.set(t.regs.InterruptStatus != 0)
 }
 
-// drain hands the chains of q to handle, which returns how many bytes it wrote,
-// for as long as wanted holds. One ring's worth ends the batch, so that a
-// driver that keeps refilling starves neither the other queues nor the lock.
+// A batch holds the lock, for which Pause and the vCPUs wait. It ends once it has
+// looked at this many chains of a queue, or written this many bytes.
+const (
+	batchChains = maxQueueSize
+	batchBytes  = 4 << 20
+)
+
+// drain hands one batch of q's chains to handle, which returns how many bytes it
+// wrote, for as long as wanted holds.
 func (t *transport) drain(q *queue, wanted func() bool, handle func(*chain) (int, error)) error {
-	for range maxQueueSize {
+	for chains, bytes := 0, 0; chains < batchChains && bytes < batchBytes; chains++ {
 		if !t.running() || !q.Ready || !wanted() {
 			return nil
 		}
@@ -210,6 +218,7 @@ func (t *transport) drain(q *queue, wanted func() bool, handle func(*chain) (int
 		if err := q.complete(c, written); err != nil {
 			return err
 		}
+		bytes += written
 	}
 	t.wake()
 	return nil
@@ -297,7 +306,7 @@ func (t *transport) check(state VirtioState) error {
 		return ErrClosed
 	case t.resumed || t.busy:
 		return errNotPaused
-	case len(state.Queues) != len(t.queue):
+	case state.Queues != nil && len(state.Queues) != len(t.queue):
 		return fmt.Errorf("the state has %d queues, not %d", len(state.Queues), len(t.queue))
 	case state.InterruptStatus&^(interruptUsed|interruptConfig) != 0:
 		return fmt.Errorf("unknown interrupt status %#x", state.InterruptStatus)

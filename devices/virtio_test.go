@@ -255,7 +255,7 @@ func TestRefusedRestoreChangesNothing(t *testing.T) {
 	e, _ := pausedEntropy(t)
 	good := e.Save()
 	for name, damage := range map[string]func(*VirtioState){
-		"empty":             func(s *VirtioState) { *s = VirtioState{} },
+		"missing queue":     func(s *VirtioState) { s.Queues = s.Queues[:0] },
 		"extra queue":       func(s *VirtioState) { s.Queues = append(s.Queues, QueueState{}) },
 		"unknown feature":   func(s *VirtioState) { s.Features |= 1 << 40 },
 		"unknown interrupt": func(s *VirtioState) { s.InterruptStatus = 4 },
