@@ -33,11 +33,10 @@ func (d *Disk) discard(blocks dirtylog.Run) error {
 		return errOutside
 	}
 	var filled []dirtylog.Run
+	inScratch := false
 	for r, own := range d.own.Split(blocks) {
 		if own {
-			filled = append(filled, r)
-			// A file system without holes keeps the space, which nothing reads any more.
-			_ = unix.Fallocate(int(d.scratch.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, int64(r.First)*blockSize, int64(r.Count)*blockSize)
+			filled, inScratch = append(filled, r), true
 			continue
 		}
 		for r, discarded := range d.discarded.Split(r) {
@@ -45,6 +44,11 @@ func (d *Disk) discard(blocks dirtylog.Run) error {
 				filled = slices.AppendSeq(filled, d.base.StoredBlocks(r))
 			}
 		}
+	}
+	if inScratch {
+		// One call, however the guest has scattered its blocks. A file system without
+		// holes keeps the space, which nothing reads any more.
+		_ = unix.Fallocate(int(d.scratch.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, int64(blocks.First)*blockSize, int64(blocks.Count)*blockSize)
 	}
 	for _, r := range filled {
 		d.own.Remove(r)
