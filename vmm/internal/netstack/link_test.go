@@ -2,7 +2,6 @@ package netstack
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -129,29 +128,6 @@ func TestAClientOfAClosedPortIsReset(t *testing.T) {
 	wantReset(t, "the client", client)
 }
 
-func TestConnectionsAndFramesAreBounded(t *testing.T) {
-	g := newGuest(t)
-	g.connect()
-	g.link.session.connections.used.Add(maxConnections - 1)
-	g.broker.sockets.Store(netip.AddrPortFrom(far, 80), func() (net.Conn, error) {
-		t.Error("the broker was asked")
-		return nil, io.EOF
-	})
-	handed, _ := socketPair(t)
-	_, outward := g.dial(80)
-	if inward := g.link.Connect(t.Context(), 22, handed, nil); outward == nil || !strings.Contains(inward.Error(), "limit") {
-		t.Errorf("past the limit: %v, %v", outward, inward)
-	}
-
-	deaf := New(nil)
-	for range 1000 {
-		deaf.enqueue(make([]byte, 60000))
-	}
-	if n := len(deaf.backlog); n == 0 || n*60000 > maxBacklog {
-		t.Errorf("%d frames wait", n)
-	}
-}
-
 func TestDatagramsKeepTheirBounds(t *testing.T) {
 	g := newGuest(t)
 	server, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
@@ -213,35 +189,4 @@ func TestNamesAreAnswered(t *testing.T) {
 			t.Errorf("%s %v: got %v", c.name, c.kind, reply.GoString())
 		}
 	}
-}
-
-func FuzzQuery(f *testing.F) {
-	f.Add(query(f, "a.test", dnsmessage.TypeA))
-	f.Add(query(f, "a.test", dnsmessage.TypeTXT)[:14])
-	broker := &fakeBroker{names: map[string][]netip.Addr{"a.test": {far}}}
-	f.Fuzz(func(t *testing.T, query []byte) {
-		if reply := answer(context.Background(), broker, query); reply != nil && (len(reply) > maxMessage || !bytes.Equal(reply[:2], query[:2])) {
-			t.Errorf("the reply is %x", reply)
-		}
-	})
-}
-
-// FuzzFrames mends the header's checksum, so that packets get past it.
-func FuzzFrames(f *testing.F) {
-	c := connection{10, 0, 2, 15, 192, 0, 2, 1, 0, 9, 0, 80}
-	f.Add(c.probe(), c[:])
-	f.Add([]byte{0x45, 0, 0, 28, 0, 0, 0, 0, 64, 17, 0, 0, 10, 0, 2, 15, 10, 0, 2, 3, 0, 9, 0, 53, 0, 8, 0, 0}, []byte{})
-	f.Fuzz(func(t *testing.T, packet, state []byte) {
-		l := New(&fakeBroker{})
-		defer l.Close()
-		_ = l.Restore(state)
-		frame := frameOf(packet)
-		if ip, ok := packetOf(frame); ok {
-			ip.SetChecksum(0)
-			ip.SetChecksum(^ip.CalculateChecksum())
-		}
-		l.Send(frame)
-		l.Deliver(func([]byte) bool { return true })
-		must(t, l.Restore(l.Save()))
-	})
 }

@@ -118,12 +118,13 @@ func (s *session) handshake(ctx context.Context, guest tcpip.Endpoint, events *w
 // splice carries data both ways. An end of file crosses as one, and any failure as a reset.
 // It returns only when the stack holds nothing more for the guest, so that the quota bounds memory.
 func (s *session) splice(guest tcpip.Endpoint, events *waiter.Queue, host net.Conn, rank int32) {
-	copySize := smallCopy
+	copySize, bufferSize := smallCopy, int64(smallBuffer)
 	if rank <= roomyConnections {
-		copySize = roomyCopy
-		guest.SocketOptions().SetSendBufferSize(roomyBuffer, true)
-		guest.SocketOptions().SetReceiveBufferSize(roomyBuffer, true)
+		copySize, bufferSize = roomyCopy, roomyBuffer
 	}
+	// The stack would grow a buffer whose size was never set, up to roomyBuffer.
+	guest.SocketOptions().SetSendBufferSize(bufferSize, true)
+	guest.SocketOptions().SetReceiveBufferSize(bufferSize, true)
 	entry, hungUp := waiter.NewChannelEntry(waiter.EventHUp | waiter.EventErr)
 	events.EventRegister(&entry)
 	defer events.EventUnregister(&entry)

@@ -1,0 +1,142 @@
+package netstack
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/netip"
+	"testing"
+
+	"golang.org/x/net/dns/dnsmessage"
+	"gvisor.dev/gvisor/pkg/tcpip/header"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+
+	"github.com/ramify-vmm/ramify/guest/wire"
+)
+
+// A silentBroker tells of each request, and answers none.
+type silentBroker chan struct{}
+
+func (b silentBroker) Dial(ctx context.Context, _ string, _ netip.AddrPort) (net.Conn, error) {
+	_, err := b.Resolve(ctx, "")
+	return nil, err
+}
+
+func (b silentBroker) Resolve(ctx context.Context, _ string) ([]netip.Addr, error) {
+	select {
+	case b <- struct{}{}:
+	case <-ctx.Done():
+	}
+	<-ctx.Done()
+	return nil, ctx.Err()
+}
+
+func TestAFloodReachesTheBrokerOnlyUpToTheLimits(t *testing.T) {
+	for name, c := range map[string]struct {
+		limit  int32
+		packet func(n uint16) header.IPv4
+		quota  func(*session) *quota
+	}{
+		"connections": {
+			maxConnections, func(n uint16) header.IPv4 { return segment(n, header.TCPFlagSyn, 0, "") },
+			func(s *session) *quota { return &s.connections },
+		},
+		"flows": {
+			maxFlows, func(n uint16) header.IPv4 { return datagram(far, n, nil) },
+			func(s *session) *quota { return &s.flows },
+		},
+		"queries": {
+			maxQueries, func(uint16) header.IPv4 {
+				return datagram(wire.ResolverAddr(), dnsPort, query(t, "a.test", dnsmessage.TypeA))
+			},
+			func(s *session) *quota { return &s.queries },
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			asked := make(silentBroker)
+			l := New(asked)
+			defer l.Close()
+			for n := range uint16(c.limit) {
+				send(l, c.packet(1+n))
+				<-asked
+			}
+			if _, ok := c.quota(l.session).take(c.limit); ok {
+				t.Errorf("with %d in hand there is room for more", c.limit)
+			}
+			for n := range uint16(5000) {
+				send(l, c.packet(2000+n))
+			}
+			select {
+			case <-asked:
+				t.Error("the broker was asked past the limit")
+			default:
+			}
+		})
+	}
+}
+
+func TestTheLastConnectionIsTakenAndTheNextRefused(t *testing.T) {
+	g := newGuest(t)
+	g.connect()
+	g.link.session.connections.used.Add(maxConnections - 2)
+	g.connect()
+	g.broker.sockets.Store(netip.AddrPortFrom(far, 80), func() (net.Conn, error) {
+		t.Error("the broker was asked")
+		return nil, io.EOF
+	})
+	handed, client := socketPair(t)
+	if _, err := g.dial(80); err == nil || g.link.Connect(t.Context(), 22, handed, nil) == nil {
+		t.Error("a connection was made past the limit")
+	}
+	wantReset(t, "the client", client)
+}
+
+func TestOnlyTheFirstConnectionsGetLargeBuffers(t *testing.T) {
+	g := newGuest(t)
+	data := noise(2 * roomyBuffer)
+	var conn, server net.Conn
+	for range roomyConnections + 1 {
+		conn, server = g.connect()
+		cross(t, conn, server)
+	}
+	// A stack grows its buffers as data flows.
+	for _, ends := range [][2]net.Conn{{conn, server}, {server, conn}} {
+		go func() { _, _ = ends[0].Write(data) }() // the reader sees a failure
+		_, err := io.CopyN(io.Discard, ends[1], int64(len(data)))
+		must(t, err)
+	}
+	var total int64
+	for _, e := range g.link.session.stack.RegisteredEndpoints() {
+		if socket, ok := e.(*tcp.Endpoint); ok {
+			total += socket.SocketOptions().GetSendBufferSize() + socket.SocketOptions().GetReceiveBufferSize()
+		}
+	}
+	if want := int64(2 * (roomyConnections*roomyBuffer + smallBuffer)); total != want {
+		t.Errorf("the buffers may hold %d KiB, want %d KiB", total>>10, want>>10)
+	}
+}
+
+func TestFramesThatTheGuestLeavesAreBounded(t *testing.T) {
+	const frames, size = 128, maxBacklog/128 - frameOverhead - header.EthernetMinimumSize
+	deaf := New(nil)
+	for range frames + 1 {
+		deaf.enqueue(make([]byte, size))
+	}
+	if len(deaf.backlog) != frames {
+		t.Errorf("%d frames wait, want %d", len(deaf.backlog), frames)
+	}
+}
+
+func TestRememberedConnectionsAreBounded(t *testing.T) {
+	var all connections
+	for port := range uint16(maxRemembered + 1) {
+		all.observe(segment(port, header.TCPFlagSyn|header.TCPFlagAck, 0, ""), true)
+	}
+	state := all.encode()
+	if saved, err := decodeConnections(state); err != nil || len(saved) != maxRemembered {
+		t.Errorf("%d connections are remembered, %v", len(saved), err)
+	}
+	if _, err := decodeConnections(append(state, new(connection)[:]...)); err == nil {
+		t.Error("a state with one more was taken")
+	}
+}
