@@ -7,6 +7,10 @@ import (
 	"github.com/ramify-vmm/ramify/dirtylog"
 )
 
+// maxRuns bounds the runs of a manifest, and those of its layers together. A run
+// may take three bytes in a file, and takes 24 in memory.
+const maxRuns = 1 << 24
+
 var errMalformed = errors.New("its contents are malformed")
 
 // appendSpans writes the number of spans, then for each the gap since the one
@@ -30,6 +34,7 @@ func appendBytes(out, data []byte) []byte {
 // A decoder reads untrusted bytes. After a fault it returns zeros and stays bad.
 type decoder struct {
 	data []byte
+	runs int // in all lists so far
 	bad  bool
 }
 
@@ -57,7 +62,8 @@ func (d *decoder) bytes() []byte {
 // spans reads a list that lies below pages, with values from 1 to maxValue.
 func (d *decoder) spans(pages int, maxValue uint64) []span[uint64] {
 	const leastBytes = 3
-	list := make([]span[uint64], d.number(uint64(len(d.data)/leastBytes)))
+	list := make([]span[uint64], d.number(uint64(min(len(d.data)/leastBytes, pages, maxRuns-d.runs))))
+	d.runs += len(list)
 	end := 0
 	for i := range list {
 		first := end + int(d.number(uint64(pages-end)))

@@ -145,34 +145,49 @@ func TestNewerFormatIsRefusedWithTheReason(t *testing.T) {
 	}
 }
 
-// FuzzFiles mends the checksums of its input, so that it reaches the parsers
-// behind them, and then uses whatever opens.
+var headerBytes = binary.Size(layerHeader{})
+
+// mendManifest and mendLayer give their input its checksum, so that it reaches the parser.
+func mendManifest(body []byte) []byte {
+	return binary.LittleEndian.AppendUint64(slices.Clone(body), xxhash.Sum64(body))
+}
+
+func mendLayer(header, data, index []byte) []byte {
+	var h layerHeader
+	_, _ = binary.Decode(header, binary.LittleEndian, &h) // a short one stays zero
+	h.Sum = h.checksum(index)
+	file := slices.Concat(make([]byte, pageSize), data, index)
+	_, _ = binary.Encode(file, binary.LittleEndian, h) // it has the room
+	return file
+}
+
+// FuzzFiles opens a store whose tag, manifest and layer are its input, and then
+// uses whatever loads.
 func FuzzFiles(f *testing.F) {
-	manifest, files, err := next(f, blank(f, 8, 8, nil), write{1, 2, 2, 1, false}).Marshal()
-	must(f, err)
-	defer files[0].Close()
-	var layer bytes.Buffer
-	_, err = layer.ReadFrom(files[0])
-	must(f, err)
-	headerBytes, indexAt := binary.Size(layerHeader{}), layer.Len()/pageSize*pageSize
-	f.Add(manifest[:len(manifest)-8], layer.Bytes()[:headerBytes], layer.Bytes()[indexAt:])
+	st, s := openStore(f, f.TempDir()), next(f, blank(f, 8, 8, nil), write{1, 2, 2, 1, false})
+	commit(f, st, s, "t")
+	must(f, st.Close())
+	paths := []string{st.path(tagsDir, "t"), st.path(manifestsDir, s.info.ID), st.path(layersDir, s.layers[0].id)}
+	var sound [3][]byte
+	for i, path := range paths {
+		var err error
+		sound[i], err = os.ReadFile(path)
+		must(f, errors.Join(err, os.Chmod(path, 0o600)))
+	}
+	layer := sound[2]
+	indexAt, sumAt := len(layer)/pageSize*pageSize, len(layer)-8
+	f.Add(sound[0], sound[1][:len(sound[1])-8], layer[:headerBytes], layer[indexAt:sumAt])
 
-	f.Fuzz(func(t *testing.T, manifest, header, index []byte) {
-		var h layerHeader
-		if _, err := binary.Decode(header, binary.LittleEndian, &h); err != nil {
-			return
+	f.Fuzz(func(t *testing.T, tag, manifest, header, index []byte) {
+		for i, data := range [][]byte{tag, mendManifest(manifest), append(mendLayer(header, layer[pageSize:indexAt], index), layer[sumAt:]...)} {
+			must(t, os.WriteFile(paths[i], data, 0o600))
 		}
-		h.Sum = h.checksum(index)
-		data := append(slices.Clone(layer.Bytes()[:indexAt]), index...)
-		_, err := binary.Encode(data, binary.LittleEndian, h)
-		must(t, err)
-		name := filepath.Join(t.TempDir(), "layer")
-		must(t, os.WriteFile(name, data, 0o600))
-		file, err := os.Open(name)
-		must(t, err)
-		defer file.Close()
-
-		s, err := Unmarshal(binary.LittleEndian.AppendUint64(slices.Clone(manifest), xxhash.Sum64(manifest)), []*os.File{file})
+		st := openStore(t, st.dir)
+		damage, verifyErr := st.Verify(t.Context(), nil)
+		s, err := st.Load(t.Context(), "t")
+		if (err == nil) != (verifyErr == nil && len(damage) == 0) {
+			t.Fatalf("Load says %v, and Verify %v and %v", err, damage, verifyErr)
+		}
 		if err != nil {
 			return
 		}

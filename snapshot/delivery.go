@@ -23,6 +23,7 @@ type Delivery struct {
 	parts    []Part
 	manifest *manifest
 	layers   map[string]*layer // by digest, each with a hold
+	runs     int               // of the layers that were added
 }
 
 // Expect begins a delivery, and finds the layers that the store has already.
@@ -50,7 +51,7 @@ func checkParts(parts []Part) error {
 	}
 	for i, p := range parts {
 		repeated := slices.ContainsFunc(parts[:i], func(other Part) bool { return other.Digest == p.Digest })
-		if repeated || !validID(p.Digest) || p.Bytes <= 0 || p.Bytes > maxPages*recordBytes+2*maxForeignTable {
+		if repeated || !validID(p.Digest) || drawn(p.Digest) || p.Bytes <= 0 || p.Bytes > maxPages*recordBytes+2*maxForeignTable {
 			return fmt.Errorf("part %d has an impossible digest or size", i)
 		}
 	}
@@ -143,6 +144,9 @@ func (d *Delivery) Add(ctx context.Context, digest string, r io.Reader) error {
 	case d.layers[digest] != nil:
 		l.release()
 	default:
+		if err := countRuns(&d.runs, l); err != nil {
+			return d.parts[i].unsound(err)
+		}
 		d.layers[digest] = l
 	}
 	return nil
@@ -210,6 +214,9 @@ func (d *Delivery) Snapshot() (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := s.checkLayers(); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
 	s.info.ID, s.info.Parent, s.info.StateBytes = digestOf(identity), "", len(s.state)
 	s.tally()
 	// A rollback keeps the pages whose origins agree. With forged ones, a guest could
@@ -217,9 +224,6 @@ func (d *Delivery) Snapshot() (*Snapshot, error) {
 	for _, sp := range []*space{s.memory, s.disk} {
 		sp.origins = nil
 		for _, e := range sp.extents {
-			if err := e.value.use(func(f *layerFile) error { _, err := f.locate(e.Run); return err }); err != nil {
-				return nil, errors.Join(Part{Digest: e.value.id}.unsound(err), s.Close())
-			}
 			sp.origins = push(sp.origins, e.Run, originOf(e.value.id))
 		}
 	}

@@ -192,10 +192,10 @@ func TestAForgerReachesNoOtherTag(t *testing.T) {
 }
 
 func TestImpossiblePartsAreRefusedUnread(t *testing.T) {
-	st, id := openStore(t, t.TempDir()), newID()
+	st, id := openStore(t, t.TempDir()), digestOf(nil)
 	var huge []Part
 	for range manifestLayers {
-		huge = append(huge, Part{Digest: newID(), Bytes: 1 << 40})
+		huge = append(huge, Part{Digest: digestOf([]byte(newID())), Bytes: 1 << 40})
 	}
 	for reason, parts := range map[string][]Part{
 		"0 parts":         nil,
@@ -203,6 +203,7 @@ func TestImpossiblePartsAreRefusedUnread(t *testing.T) {
 		"limit of 16 MiB": {{Digest: id, Bytes: 1 << 30}},
 		"part 0":          {{Digest: "../tags/x", Bytes: 1}},
 		"part 1":          {{Digest: id, Bytes: 1}, {Digest: id, Bytes: 1}},
+		"part 2":          {{Digest: id, Bytes: 1}, huge[0], {Digest: newID(), Bytes: 1}},
 		"free some space": append([]Part{{Digest: id, Bytes: 1}}, huge...),
 	} {
 		_, err := st.Expect(t.Context(), parts)

@@ -105,13 +105,7 @@ func (st *Store) partOf(ctx context.Context, l *layer, hashed *meter) (Part, err
 		hashed.done += bytes
 		return part, nil
 	}
-	digest := sha256.New()
-	err := l.borrow(func(f *layerFile) (err error) {
-		var sum uint64
-		part.Bytes, sum, err = f.writePart(ctx, io.MultiWriter(digest, hashed))
-		part.Digest, part.Checksum = hex.EncodeToString(digest.Sum(nil)), checksumText(sum)
-		return err
-	})
+	part, err := l.hash(ctx, hashed)
 	if err != nil {
 		return Part{}, st.damage(layersDir, l.id, err)
 	}
@@ -119,6 +113,17 @@ func (st *Store) partOf(ctx context.Context, l *layer, hashed *meter) (Part, err
 	defer st.mu.Unlock()
 	st.parts[l.id] = part
 	return part, nil
+}
+
+func (l *layer) hash(ctx context.Context, hashed *meter) (part Part, err error) {
+	digest := sha256.New()
+	err = l.borrow(func(f *layerFile) (err error) {
+		var sum uint64
+		part.Bytes, sum, err = f.writePart(ctx, io.MultiWriter(digest, hashed))
+		part.Digest, part.Checksum = hex.EncodeToString(digest.Sum(nil)), checksumText(sum)
+		return err
+	})
+	return part, err
 }
 
 func digestOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -23,17 +25,21 @@ type layer struct {
 	id    string
 	image bool // shared by unrelated machines, so never merged away
 	pages int  // how many its index covers
+	runs  int  // in how many runs
 	holds atomic.Int32
+	// doubter is the store that got the file from a process which may still write it.
+	doubter atomic.Pointer[Store]
 
 	storing chan struct{} // a lock that a context can give up on
 
-	mu   sync.RWMutex
-	file *layerFile // guarded by mu
+	mu     sync.RWMutex
+	file   *layerFile // guarded by mu
+	copies []inode    // guarded by mu: other files that have been seen to hold it
 }
 
 // newLayer takes over f and returns a layer with one hold.
 func newLayer(f *layerFile) *layer {
-	l := &layer{id: f.id, image: f.image, file: f, storing: make(chan struct{}, 1)}
+	l := &layer{id: f.id, image: f.image, runs: len(f.index), file: f, storing: make(chan struct{}, 1)}
 	for _, s := range f.index {
 		l.pages += s.Count
 	}
@@ -68,8 +74,12 @@ func (l *layer) use(do func(*layerFile) error) error {
 func (l *layer) moveTo(f *layerFile) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if old, err := inodeOf(l.file.File); err == nil && !slices.Contains(l.copies, old) {
+		l.copies = append(l.copies, old)
+	}
 	_ = l.file.Close() // nothing is written through it
 	l.file = f
+	l.doubter.Store(nil)
 }
 
 // size returns the bytes that the layer takes, and whether they are in RAM.
@@ -107,6 +117,9 @@ func (f *layerFile) locate(r dirtylog.Run) (int64, error) {
 // Holes in the file are only a shortcut: they read as zero like any other page.
 func (f *layerFile) walk(ctx context.Context, visit func(first int, data []byte) error) error {
 	buffer := make([]byte, chunkPages*pageSize)
+	// Asking for the next data after each empty chunk bounds the time by what the
+	// file holds, and not by what its index claims. Runs ascend in the file too.
+	nextData, empty := int64(0), false
 	for _, s := range f.index {
 		start, err := f.locate(s.Run)
 		if err != nil {
@@ -116,10 +129,13 @@ func (f *layerFile) walk(ctx context.Context, visit func(first int, data []byte)
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			if s.Count-done > chunkPages {
-				if next, err := unix.Seek(int(f.Fd()), start+int64(done)*pageSize, unix.SEEK_DATA); err == nil {
-					done = min(int((next-start)/pageSize), s.Count-1)
+			if at := start + int64(done)*pageSize; at > nextData && (empty || s.Count-done > chunkPages) {
+				if next, err := unix.Seek(int(f.Fd()), at, unix.SEEK_DATA); err == nil {
+					nextData = next
 				}
+			}
+			if done = max(done, int((nextData-start)/pageSize)); done >= s.Count {
+				break
 			}
 			chunk := buffer[:min(s.Count-done, chunkPages)*pageSize]
 			if _, err := f.ReadAt(chunk, start+int64(done)*pageSize); errors.Is(err, io.EOF) {
@@ -127,7 +143,11 @@ func (f *layerFile) walk(ctx context.Context, visit func(first int, data []byte)
 			} else if err != nil {
 				return err
 			}
-			if err := eachNonZero(s.First+done, chunk, visit); err != nil {
+			empty = true
+			if err := eachNonZero(s.First+done, chunk, func(first int, data []byte) error {
+				empty = false
+				return visit(first, data)
+			}); err != nil {
 				return err
 			}
 			done += len(chunk) / pageSize
@@ -165,11 +185,17 @@ func eachStretch(first int, data []byte, wanted func(number int, page []byte) bo
 // idBytes is the length of the ids of layers and snapshots.
 const idBytes = 32
 
+// drawnSuffix ends each random id, and tells it from a digest. Else a worker could
+// name a layer of its own after an image or a layer that the store has yet to get.
+const drawnSuffix = "0000000000000000"
+
 func newID() string {
-	var id [idBytes]byte
+	var id [idBytes - len(drawnSuffix)/2]byte
 	_, _ = rand.Read(id[:]) // documented never to fail
-	return hex.EncodeToString(id[:])
+	return hex.EncodeToString(id[:]) + drawnSuffix
 }
+
+func drawn(id string) bool { return strings.HasSuffix(id, drawnSuffix) }
 
 // validID reports whether id is well formed, and so safe as a file name.
 func validID(id string) bool {

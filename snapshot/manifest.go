@@ -7,8 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
+	"reflect"
 	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/cespare/xxhash/v2"
 )
@@ -19,6 +22,8 @@ const manifestMagic = "RAMIFYM\n"
 const (
 	manifestLayers   = 128
 	manifestMappings = 16384
+	maxHeadBytes     = 64 << 10
+	maxLabelBytes    = 256
 )
 
 // A manifest is a snapshot whose layers are named but not open.
@@ -39,18 +44,24 @@ func (s *Snapshot) encode() ([]byte, error) {
 	for _, l := range s.layers {
 		head.Layers = append(head.Layers, l.id)
 	}
+	// What is written must be readable: an unreadable tag stops all collection.
+	if err := head.check(); err != nil {
+		return nil, fmt.Errorf("the snapshot cannot be described: %w", err)
+	}
 	text, err := json.Marshal(head)
 	if err != nil {
 		return nil, err
 	}
 	out := binary.LittleEndian.AppendUint32([]byte(manifestMagic), formatVersion)
 	out = appendBytes(appendBytes(out, text), s.state)
+	runs := 0
 	for _, sp := range []*space{s.memory, s.disk} {
+		runs += len(sp.extents) + len(sp.origins)
 		out = appendSpans(out, sp.extents, func(l *layer) uint64 { return uint64(slices.Index(s.layers, l) + 1) })
 		out = appendSpans(out, sp.origins, func(origin uint64) uint64 { return origin })
 	}
-	if len(out) > maxTableBytes-8 {
-		return nil, fmt.Errorf("the snapshot's page map is over the limit of %d MiB", maxTableBytes>>20)
+	if len(out) > maxTableBytes-8 || runs > maxRuns {
+		return nil, fmt.Errorf("the snapshot's page map is over the limit of %d MiB or %d runs", maxTableBytes>>20, maxRuns)
 	}
 	return binary.LittleEndian.AppendUint64(out, xxhash.Sum64(out)), nil
 }
@@ -71,7 +82,7 @@ func decodeManifest(data []byte) (*manifest, error) {
 		return nil, errChecksum
 	}
 	m, d := &manifest{}, decoder{data: body[prefix:]}
-	if json.Unmarshal(d.bytes(), &m.manifestHead) != nil || !m.valid() {
+	if head := d.bytes(); len(head) > maxHeadBytes || json.Unmarshal(head, &m.manifestHead) != nil || m.check() != nil {
 		return nil, errMalformed
 	}
 	m.state = slices.Clone(d.bytes())
@@ -85,9 +96,32 @@ func decodeManifest(data []byte) (*manifest, error) {
 	return m, d.finish()
 }
 
-func (h *manifestHead) valid() bool {
-	return validID(h.Info.ID) && validSize(h.Info.MemoryBytes) && validSize(h.Info.DiskBytes) &&
-		len(h.Layers) <= manifestLayers && !slices.ContainsFunc(h.Layers, func(id string) bool { return !validID(id) })
+func (h *manifestHead) check() error {
+	info, ids := h.Info, slices.Compact(slices.Sorted(slices.Values(h.Layers)))
+	switch {
+	case !validID(info.ID) || info.Parent != "" && !validID(info.Parent):
+		return errors.New("it is blank, or has a malformed id")
+	case !validSize(info.MemoryBytes) || !validSize(info.DiskBytes),
+		min(info.CPUs, info.DirtyPages, info.DirtyBlocks, info.StateBytes, info.Layers) < 0 || info.StoredBytes < 0:
+		return errors.New("it has an impossible size")
+	case !validLabel(info.CPU) || !validLabel(info.Workload):
+		return fmt.Errorf("the names of its CPU and workload must be up to %d bytes of printable text", maxLabelBytes)
+	case len(ids) != len(h.Layers) || len(ids) > manifestLayers || slices.ContainsFunc(ids, func(id string) bool { return !validID(id) }):
+		return fmt.Errorf("it must have up to %d different layers", manifestLayers)
+	}
+	return nil
+}
+
+// validLabel admits what may be shown on a terminal.
+func validLabel(text string) bool {
+	return len(text) <= maxLabelBytes && utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) })
+}
+
+// sameMachine ignores the space that the layers take, which depends on their files.
+func (m *manifest) sameMachine(other *manifest) bool {
+	a, b := *m, *other
+	a.Info.StoredBytes, b.Info.StoredBytes = 0, 0
+	return reflect.DeepEqual(a, b)
 }
 
 // open makes a snapshot of m, with a hold on each layer from get.
@@ -111,72 +145,4 @@ func (m *manifest) open(get func(i int, id string) (*layer, error)) (*Snapshot, 
 		}
 	}
 	return s, nil
-}
-
-// Marshal returns s as a manifest and a descriptor for each layer, for handing
-// to another process. The caller closes the files.
-func (s *Snapshot) Marshal() (manifest []byte, files []*os.File, err error) {
-	if s.closed.Load() {
-		return nil, nil, errClosed
-	}
-	if manifest, err = s.encode(); err != nil {
-		return nil, nil, err
-	}
-	for _, l := range s.layers {
-		err := l.use(func(f *layerFile) error {
-			file, err := duplicate(f.File)
-			if err == nil {
-				files = append(files, file)
-			}
-			return err
-		})
-		if err != nil {
-			for _, f := range files {
-				_ = f.Close() // a duplicate that was never used
-			}
-			return nil, nil, err
-		}
-	}
-	return manifest, files, nil
-}
-
-// Unmarshal is the reverse of [Snapshot.Marshal]. The caller keeps the files.
-func Unmarshal(manifest []byte, files []*os.File) (*Snapshot, error) {
-	return unmarshal(manifest, files, receiveLayer)
-}
-
-func unmarshal(data []byte, files []*os.File, receive func(id string, f *os.File) (*layer, error)) (*Snapshot, error) {
-	m, err := decodeManifest(data)
-	if err != nil {
-		return nil, fmt.Errorf("reading a manifest: %w", err)
-	}
-	if len(files) != len(m.Layers) {
-		return nil, fmt.Errorf("a manifest names %d layers but came with %d files", len(m.Layers), len(files))
-	}
-	return m.open(func(i int, id string) (*layer, error) { return receive(id, files[i]) })
-}
-
-func receiveLayer(id string, file *os.File) (*layer, error) {
-	own, err := duplicate(file)
-	if err != nil {
-		return nil, err
-	}
-	f, err := parseLayerNamed(own, id)
-	if err != nil {
-		return nil, fmt.Errorf("layer %s: %w", id, err)
-	}
-	return newLayer(f), nil
-}
-
-// parseLayerNamed is parseLayer for a known id. It closes file if it fails.
-func parseLayerNamed(file *os.File, id string) (*layerFile, error) {
-	f, err := parseLayer(file)
-	if err == nil && f.id != id {
-		err = errWrongLayer
-	}
-	if err != nil {
-		_ = file.Close() // only read
-		return nil, err
-	}
-	return f, nil
 }

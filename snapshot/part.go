@@ -29,8 +29,8 @@ const (
 	maxForeignTable = 16 << 20
 )
 
-// ErrUnsound is wrapped by the errors that blame the parts of a snapshot from
-// another store.
+// ErrUnsound is wrapped by the errors that blame a snapshot from another store,
+// or from a process that the store does not trust.
 var ErrUnsound = errors.New("the snapshot is damaged or forged")
 
 // A Part is a manifest or a layer in the form in which it moves between stores.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"slices"
 	"sync/atomic"
@@ -112,6 +113,19 @@ func (s *Snapshot) Memory() *io.SectionReader {
 // Disk reads the snapshot's disk.
 func (s *Snapshot) Disk() *io.SectionReader {
 	return io.NewSectionReader(s.disk, 0, s.disk.size())
+}
+
+// StoredBlocks yields the parts of r that the disk has in a layer or in its
+// image. The rest of r is zero.
+func (s *Snapshot) StoredBlocks(r dirtylog.Run) iter.Seq[dirtylog.Run] {
+	return func(yield func(dirtylog.Run) bool) {
+		for _, e := range from(s.disk.extents, r.First) {
+			first, end := max(e.First, r.First), min(e.End(), r.End())
+			if first >= end || !yield(dirtylog.Run{First: first, Count: end - first}) {
+				return
+			}
+		}
+	}
 }
 
 // MapMemory makes mem, which must be new, a private view of the snapshot's RAM.

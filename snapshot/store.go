@@ -32,8 +32,11 @@ var storeDirs = []string{layersDir, manifestsDir, tagsDir, imagesDir, incomingDi
 //
 // Lock order: naming, then layer.storing, then mu, then layer.mu.
 type Store struct {
-	dir  string
-	lock *os.File
+	dir    string
+	lock   *os.File
+	device uint64 // of its files
+
+	describing sync.Mutex // held while a manifest is written; no other lock is taken meanwhile
 
 	naming   sync.Mutex // held while a name changes on disk, and by Collect
 	unsynced bool       // guarded by naming: a crash might bring an old name back
@@ -77,6 +80,11 @@ func (st *Store) prepare() (err error) {
 	if err := st.checkFormat(); err != nil {
 		return err
 	}
+	var format unix.Stat_t
+	if err := unix.Stat(st.path(formatFile), &format); err != nil {
+		return err
+	}
+	st.device = format.Dev
 	if err := os.RemoveAll(st.path(incomingDir)); err != nil {
 		return err
 	}
@@ -147,26 +155,6 @@ func (st *Store) TempFile() (*os.File, error) {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
-}
-
-// Unmarshal is like the function of that name, but shares the layers that the
-// store has open already, and keeps the others from being collected.
-func (st *Store) Unmarshal(manifest []byte, files []*os.File) (*Snapshot, error) {
-	if err := st.checkOpen(); err != nil {
-		return nil, err
-	}
-	return unmarshal(manifest, files, func(id string, f *os.File) (*layer, error) {
-		st.mu.Lock()
-		defer st.mu.Unlock()
-		if l := st.open[id]; l != nil && l.hold() {
-			return l, nil
-		}
-		l, err := receiveLayer(id, f)
-		if err == nil {
-			st.open[id] = l
-		}
-		return l, err
-	})
 }
 
 // Unstored returns how many bytes of layers exist only in RAM, over all open

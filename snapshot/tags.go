@@ -81,17 +81,32 @@ func (st *Store) Spill(ctx context.Context, s *Snapshot) error {
 }
 
 func (st *Store) storeManifest(s *Snapshot) error {
-	if !validID(s.info.ID) {
-		return errors.New("a blank snapshot cannot be stored")
+	if err := st.writeManifest(s); err != nil {
+		return err
 	}
+	return syncDir(st.path(manifestsDir))
+}
+
+// writeManifest replaces no sound manifest. A worker chooses its snapshot's id,
+// and knows those of snapshots that other machines will resume.
+func (st *Store) writeManifest(s *Snapshot) error {
 	data, err := s.encode()
 	if err != nil {
 		return err
 	}
-	if err := st.createWith(st.path(manifestsDir, s.info.ID), data); err != nil {
+	st.describing.Lock()
+	defer st.describing.Unlock()
+	stored, err := st.readManifest(s.info.ID)
+	if isDamage(err) {
+		return st.createWith(st.path(manifestsDir, s.info.ID), data)
+	} else if err != nil {
 		return err
 	}
-	return syncDir(st.path(manifestsDir))
+	given, err := decodeManifest(data)
+	if err == nil && !given.sameMachine(stored) {
+		err = fmt.Errorf("%w: another snapshot has its id", ErrUnsound)
+	}
+	return err
 }
 
 // Load opens the snapshot behind a tag. A layer's checksum is checked the first

@@ -1,0 +1,155 @@
+package snapshot
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+// capped fails if do allocates more than so many bytes, or needs more than a minute.
+func capped(t *testing.T, limit uint64, do func(context.Context)) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	do(ctx)
+	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > limit {
+		t.Errorf("%d MiB were allocated, and the cap is %d MiB", (after.TotalAlloc-before.TotalAlloc)>>20, limit>>20)
+	}
+}
+
+// scattered encodes so many runs of one length, a page apart.
+func scattered(runs int, pages byte) []byte {
+	return append(binary.AppendUvarint(nil, uint64(runs)), bytes.Repeat([]byte{1, pages, 1}, runs)...)
+}
+
+// A sketch is a manifest that nothing has checked.
+type sketch struct {
+	manifestHead
+	padding int
+	runs    [4]int
+}
+
+func (s sketch) encode(t *testing.T) []byte {
+	head, err := json.Marshal(s.manifestHead)
+	must(t, err)
+	if s.padding > 0 {
+		head = append(head, strings.Repeat(" ", s.padding-len(head))...)
+	}
+	out := appendBytes(appendBytes(binary.LittleEndian.AppendUint32([]byte(manifestMagic), formatVersion), head), nil)
+	for _, runs := range s.runs {
+		out = append(out, scattered(runs, 1)...)
+	}
+	return mendManifest(out)
+}
+
+func TestEachLimitOfAManifest(t *testing.T) {
+	for name, fill := range map[string]func(s *sketch, over int){
+		"memory":   func(s *sketch, over int) { s.Info.MemoryBytes = int64(maxPages+over) * pageSize },
+		"disk":     func(s *sketch, over int) { s.Info.DiskBytes = int64(maxPages+over) * pageSize },
+		"head":     func(s *sketch, over int) { s.padding = maxHeadBytes + over },
+		"label":    func(s *sketch, over int) { s.Info.Workload = strings.Repeat("a", maxLabelBytes+over) },
+		"controls": func(s *sketch, over int) { s.Info.CPU = []string{"é", "\x1b[2J"}[over] },
+		"parent":   func(s *sketch, over int) { s.Info.Parent = []string{newID(), "\x1b[2J"}[over] },
+		"twins":    func(s *sketch, over int) { s.Layers = slices.Repeat(s.Layers, 1+over) },
+		"mappings": func(s *sketch, over int) { s.runs[0] = manifestMappings + over },
+		"runs":     func(s *sketch, over int) { s.runs[1], s.runs[3] = 1+over, maxRuns-1 },
+		"layers": func(s *sketch, over int) {
+			for len(s.Layers) < manifestLayers+over {
+				s.Layers = append(s.Layers, newID())
+			}
+		},
+	} {
+		for over := range 2 {
+			s := sketch{manifestHead: manifestHead{Info{ID: newID(), MemoryBytes: 1 << 30, DiskBytes: 1 << 40}, []string{newID()}}}
+			fill(&s, over)
+			data := s.encode(t)
+			capped(t, 400<<20, func(context.Context) {
+				if _, err := decodeManifest(data); (err != nil) != (over == 1) {
+					t.Errorf("%s, %d over the limit: %v", name, over, err)
+				}
+			})
+		}
+	}
+}
+
+func TestASnapshotThatCouldNotBeReadIsNotWritten(t *testing.T) {
+	st, s := openStore(t, t.TempDir()), next(t, blank(t, 4, 0, nil), honest)
+	s.info.Workload = "two\nlines"
+	wantError(t, st.Commit(t.Context(), s, Tag{Name: "t"}, false), "printable")
+}
+
+func TestATableOverItsLimitIsNotRead(t *testing.T) {
+	for over, want := range []error{errChecksum, errMalformed} {
+		f := newMemfd(t)
+		header := layerHeader{Magic: layerMagic, Version: formatVersion, IndexBytes: uint64(maxTableBytes + over)}
+		must(t, binary.Write(f, binary.LittleEndian, header))
+		must(t, f.Truncate(1<<40))
+		capped(t, uint64(1<<20+(1-over)*2*maxTableBytes), func(context.Context) {
+			_, err := parseLayer(f)
+			wantError(t, err, want.Error())
+		})
+	}
+	st := openStore(t, t.TempDir())
+	_, err := st.Expect(t.Context(), []Part{{Digest: digestOf(nil), Bytes: maxForeignTable}})
+	must(t, err)
+	_, err = st.Expect(t.Context(), []Part{{Digest: digestOf(nil), Bytes: maxForeignTable + 1}})
+	wantUnsound(t, err, "limit of 16 MiB")
+}
+
+// hollowPart is a layer of many runs and no data, which compresses to nearly nothing.
+func hollowPart(runs int, pages byte) (Part, []byte) {
+	table := scattered(runs, pages)
+	data := append(binary.LittleEndian.AppendUint64([]byte(partMagic), uint64(len(table))), table...)
+	return Part{Digest: digestOf(data), Bytes: int64(len(data)), Checksum: "ef46db3751d8e999"}, data
+}
+
+func TestTheRunsOfAllLayersCountTogether(t *testing.T) {
+	st := openStore(t, t.TempDir())
+	part, data := hollowPart(100, 1)
+	for over := range 2 {
+		d, err := st.Expect(t.Context(), []Part{{Digest: digestOf(nil), Bytes: 1}, part})
+		must(t, err)
+		defer d.Close()
+		d.runs = maxRuns - 100 + over
+		if err := d.Add(t.Context(), part.Digest, bytes.NewReader(data)); (err != nil) != (over == 1) {
+			t.Errorf("a delivery with %d runs too many: %v", over, err)
+		}
+
+		manifest, files, err := next(t, blank(t, 64, 16, nil), threeWrites...).Marshal()
+		must(t, err)
+		runs := []int{maxRuns - 1, 1 + over}
+		s, err := unmarshal(manifest, files, func(id string, f *os.File) (*layer, error) {
+			l, err := receiveLayer(id, closing(t, f, nil))
+			l.runs, runs = runs[0], runs[1:]
+			return l, err
+		})
+		if over == 0 {
+			keep(t, s, err)
+		} else {
+			wantError(t, err, "runs")
+		}
+	}
+}
+
+func TestHashingALayerTakesAsLongAsItsDataAndNotItsClaims(t *testing.T) {
+	st := openStore(t, t.TempDir())
+	part, data := hollowPart(1<<20, 127) // half a TiB of holes
+	l, err := st.readLayer(t.Context(), part, bytes.NewReader(data))
+	must(t, err)
+	defer l.release()
+	capped(t, 256<<20, func(ctx context.Context) {
+		again, err := l.hash(ctx, &meter{})
+		if must(t, err); again != part {
+			t.Errorf("%+v came back as %+v", part, again)
+		}
+	})
+}
