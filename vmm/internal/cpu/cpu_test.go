@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"encoding/binary"
 	"errors"
 	"slices"
 	"strings"
@@ -94,6 +95,38 @@ func TestUnfitHostIsNamed(t *testing.T) {
 		if err := newGroup(t, 1).Check(s, true); err == nil || !strings.Contains(err.Error(), reason) {
 			t.Errorf("got the error %v, want one with %q", err, reason)
 		}
+	}
+}
+
+func TestAForgedStateUnlocksNoHiddenFeature(t *testing.T) {
+	const nested, stealTime = 1<<2 | 1<<5, 0x4b56_4d03 // SVM or VMX, by the leaf
+	g := booted(t, 1)
+	for name, forged := range map[string]vcpuState{
+		"a leaf under another index":  {cpuid: []kvm.CPUIDEntry{{Function: 0x8000_0001, Index: 1, ECX: nested}}},
+		"a subleaf where none can be": {cpuid: []kvm.CPUIDEntry{{Function: 1, Index: 1, Flags: kvm.CPUIDSignificantIndex, ECX: nested}}},
+		"an entry for every subleaf":  {cpuid: []kvm.CPUIDEntry{{Function: 7, Index: 9, EBX: nested}}},
+		"performance counters":        {cpuid: []kvm.CPUIDEntry{{Function: 0xa, EAX: 0x0730_0402}}},
+		"a paravirtual MSR":           {msrs: []kvm.MSR{{Index: stealTime, Value: 1}}},
+	} {
+		s := save(t, g)
+		c := &s.vcpus[0]
+		c.cpuid, c.msrs = slices.Concat(forged.cpuid, c.cpuid), slices.Concat(forged.msrs, c.msrs)
+		if err := newGroup(t, 1).Check(s, false); err == nil || !strings.Contains(err.Error(), "forged") {
+			t.Errorf("%s: got the error %v", name, err)
+		}
+	}
+}
+
+func TestListsOfAStateAreBounded(t *testing.T) {
+	s := State{Time: Time{deadlines: []uint64{0}}, vcpus: []vcpuState{{msrs: make([]kvm.MSR, maxEntries)}}}
+	data, err := s.AppendBinary(nil)
+	must(t, err)
+	_, err = s.Decode(data)
+	must(t, err)
+	const entryBytes = 16
+	binary.LittleEndian.PutUint32(data[len(data)-maxEntries*entryBytes-4:], maxEntries+1)
+	if _, err := s.Decode(append(data, make([]byte, entryBytes)...)); err == nil || !strings.Contains(err.Error(), "too long") {
+		t.Errorf("with one MSR more: %v", err)
 	}
 }
 

@@ -16,6 +16,9 @@ import (
 // kvmclock pages as the only guest memory that KVM writes by itself.
 const paravirtualFeatures = 1<<0 | 1<<1 | 1<<3 | 1<<7 | 1<<11 | 1<<13 | 1<<24
 
+// hiddenLeaves describe the performance counters and SVM, and are all zero in a guest.
+var hiddenLeaves = []uint32{0xa, 0x8000_000a, 0x8000_0022}
+
 // offered returns the CPUID that this host can give a guest, less the features
 // whose state a snapshot does not hold.
 func offered(system *kvm.System) ([]kvm.CPUIDEntry, error) {
@@ -47,7 +50,7 @@ func offered(system *kvm.System) ([]kvm.CPUIDEntry, error) {
 		case e.Function == 0x8000_0001:
 			e.ECX &^= 1<<2 | 1<<22 | 1<<23 // SVM, topology leaves, performance counters
 			e.EDX &^= machineCheck
-		case e.Function == 0xa, e.Function == 0x8000_000a, e.Function == 0x8000_0022: // counters, SVM
+		case slices.Contains(hiddenLeaves, e.Function):
 			e.EAX, e.EBX, e.ECX, e.EDX = 0, 0, 0, 0
 		}
 	}
@@ -115,6 +118,23 @@ func checkFit(guest, host []kvm.CPUIDEntry) error {
 		i := uint32(bits.TrailingZeros32(components))
 		if g, h := leaf(guest, 0xd, i), leaf(host, 0xd, i); g.EAX != h.EAX || g.EBX != h.EBX {
 			return fmt.Errorf("this processor lays out XSAVE component %d differently", i)
+		}
+	}
+	return nil
+}
+
+// checkLeaves refuses a CPUID that would get more of KVM than checkFit sees. KVM takes
+// the first entry of a leaf that has no subleaves, whatever its index, and lets an
+// entry without the flag stand for every subleaf.
+func checkLeaves(entries []kvm.CPUIDEntry) error {
+	for _, e := range entries {
+		if slices.Contains(hiddenLeaves, e.Function) && e.EAX|e.EBX|e.ECX|e.EDX != 0 {
+			return fmt.Errorf("it shows CPUID leaf %#x, which ramify hides", e.Function)
+		}
+		checked := e.Function == 0 || slices.ContainsFunc(featureWords, func(w featureWord) bool { return w.function == e.Function })
+		indexed := e.Function == 7 || e.Function == 0xd
+		if checked && (indexed != (e.Flags&kvm.CPUIDSignificantIndex != 0) || !indexed && e.Index != 0) {
+			return fmt.Errorf("its CPUID leaf %#x is ambiguous", e.Function)
 		}
 	}
 	return nil

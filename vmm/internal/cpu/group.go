@@ -149,6 +149,9 @@ func (g *Group) Check(s *State, exactTime bool) error {
 		return fmt.Errorf("it has %d vCPUs and the machine %d", len(s.vcpus), len(g.VCPUs))
 	}
 	for i, c := range s.vcpus {
+		if err := errors.Join(checkLeaves(c.cpuid), checkMSRs(c.msrs)); err != nil {
+			return fmt.Errorf("it is damaged or forged: %w", err)
+		}
 		if err := checkFit(c.cpuid, g.offered); err != nil {
 			return fmt.Errorf("%w; resume it on a processor like the first, or boot with a CPU baseline that both have", err)
 		}

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/ramify-vmm/ramify/kvm"
@@ -55,6 +56,19 @@ var unsaved = []msrRange{
 // msrPlatformInfo lies among the counters' numbers and is state.
 const msrPlatformInfo = 0xce
 
+func saved(index uint32) bool { return !within(unsaved, index) || index == msrPlatformInfo }
+
+// checkMSRs refuses those that no snapshot holds. KVM lets the host set an MSR even
+// if CPUID hides its feature.
+func checkMSRs(msrs []kvm.MSR) error {
+	for _, m := range msrs {
+		if !saved(m.Index) {
+			return fmt.Errorf("it sets MSR %#x, which ramify never saves", m.Index)
+		}
+	}
+	return nil
+}
+
 // stateMSRs returns the MSRs that make up the state of vcpu, whose CPUID is set.
 func stateMSRs(system *kvm.System, vcpu *kvm.VCPU) ([]kvm.MSR, error) {
 	indexes, err := system.MSRIndexes()
@@ -68,7 +82,7 @@ func stateMSRs(system *kvm.System, vcpu *kvm.VCPU) ([]kvm.MSR, error) {
 	}
 	var msrs []kvm.MSR
 	for _, index := range indexes {
-		if (!within(unsaved, index) || index == msrPlatformInfo) && !slices.Contains(msrs, kvm.MSR{Index: index}) {
+		if saved(index) && !slices.Contains(msrs, kvm.MSR{Index: index}) {
 			msrs = append(msrs, kvm.MSR{Index: index})
 		}
 	}
