@@ -2,7 +2,6 @@ package dirtylog
 
 import (
 	"fmt"
-	"iter"
 	"os"
 	"sync"
 
@@ -127,20 +126,4 @@ func (b *backing) divide(r Run) (ofFiles, anonymous []Run) {
 		}
 	}
 	return ofFiles, anonymous
-}
-
-// Split yields r in maximal runs that lie all in s or all outside it, and says which.
-func (s *Set) Split(r Run) iter.Seq2[Run, bool] {
-	return func(yield func(Run, bool) bool) {
-		for first := r.First; first < r.End(); {
-			in, end := s.Has(first), first+1
-			for end < r.End() && s.Has(end) == in {
-				end++
-			}
-			if !yield(Run{first, end - first}, in) {
-				return
-			}
-			first = end
-		}
-	}
 }

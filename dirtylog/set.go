@@ -105,6 +105,22 @@ func (s *Set) Runs() iter.Seq[Run] {
 	}
 }
 
+// Split yields r in maximal runs that lie all in s or all outside it, and says which.
+func (s *Set) Split(r Run) iter.Seq2[Run, bool] {
+	return func(yield func(Run, bool) bool) {
+		for first := r.First; first < r.End(); {
+			in, end := s.Has(first), first+1
+			for end < r.End() && s.Has(end) == in {
+				end++
+			}
+			if !yield(Run{first, end - first}, in) {
+				return
+			}
+			first = end
+		}
+	}
+}
+
 func (s *Set) or(i int, word uint64) {
 	if s.blocks[i/64] == nil {
 		s.blocks[i/64] = new([64]uint64)

@@ -13,8 +13,10 @@ import (
 
 const (
 	maxWatchers = 8
-	// snapshotBacklog is how many snapshots wait for a watcher that is slow.
+	// So many snapshots wait for a watcher that is slow, with so many runs of pages.
+	// A guest that scatters its writes can make millions in each.
 	snapshotBacklog = 64
+	runBacklog      = 1 << 22
 )
 
 // An audience is the watchers of a machine. The zero value has none.
@@ -31,7 +33,18 @@ type audience struct {
 // A seat is where one watcher hears of snapshots.
 type seat struct {
 	snapshots chan *account
+	runs      atomic.Int64 // in snapshots
 	missed    atomic.Int64
+}
+
+// offer needs the machine's turn, so the seat has one sender at a time.
+func (s *seat) offer(a *account) {
+	if len(s.snapshots) == snapshotBacklog || s.runs.Load()+a.runs() > runBacklog {
+		s.missed.Add(1)
+		return
+	}
+	s.runs.Add(a.runs())
+	s.snapshots <- a
 }
 
 func (a *audience) admit() (*seat, error) {
@@ -96,22 +109,16 @@ func (a *account) render(copied *dirtylog.Set, stats Stats) {
 		return
 	}
 	s := &a.snapshot
-	s.PauseMicros, s.ThrottledMicros, s.TotalMicros = micros(stats.Pause), micros(stats.Throttled), micros(stats.Total)
+	s.PauseMicros, s.ThrottledMicros, s.TotalMicros = trace.Micros(stats.Pause), trace.Micros(stats.Throttled), trace.Micros(stats.Total)
 	s.Rounds = append(s.Rounds, trace.Round{Micros: s.PauseMicros, Copied: trace.PagesOf(copied)})
 	for _, seat := range a.seats {
-		select {
-		case seat.snapshots <- a:
-		default:
-			seat.missed.Add(1)
-		}
+		seat.offer(a)
 	}
 }
 
-func (a *account) record(watchBegan time.Time) trace.Record {
-	s := a.snapshot
-	s.AtMicros = a.began.Sub(watchBegan).Microseconds()
-	return trace.Record{Snapshot: &s}
+func (a *account) runs() (n int64) {
+	for _, round := range a.snapshot.Rounds {
+		n += int64(len(round.Copied))
+	}
+	return n
 }
-
-// micros rounds up, as the daemon's answer about the same snapshot does.
-func micros(d time.Duration) int64 { return (d + time.Microsecond - 1).Microseconds() }

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/ramify-vmm/ramify/snapshot"
+	"github.com/ramify-vmm/ramify/vmm/internal/cpu"
 	"github.com/ramify-vmm/ramify/vmm/internal/loader"
 )
 
@@ -37,6 +38,10 @@ type Guest struct {
 	// is resumed even on a host that cannot keep its clocks exact.
 	Workload string
 }
+
+// ParseCPU checks a value for [Guest.CPU] and returns its usual spelling, which
+// for the host's own processor is empty.
+func ParseCPU(name string) (string, error) { return cpu.ParseBaseline(name) }
 
 // cmdline is what this board needs of Linux. A panic reboots at once, and as a
 // warm reboot, which tells it from one that was asked for. There is no PCI bus,

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/ramify-vmm/ramify/devices"
 	"github.com/ramify-vmm/ramify/dirtylog"
 	"github.com/ramify-vmm/ramify/kvm"
 	"github.com/ramify-vmm/ramify/vmm/internal/acpi"
@@ -54,10 +55,22 @@ type Device interface {
 	// It runs on the vCPU's thread. It may block, but must return when ctx ends.
 	Access(ctx context.Context, offset uint64, p []byte, write bool)
 	// Save returns the device's state. It runs inside the pause, so it must be
-	// quick, and it must not write guest memory.
+	// quick, and it must not write guest memory. All devices together may save 2 MiB.
 	Save() []byte
 	// Restore loads a state while the vCPUs are stopped. The state is untrusted.
 	Restore(state []byte) error
+}
+
+// A Link is the far end of a machine's network card: it takes the guest's
+// Ethernet frames and gives it others. A Linux guest has the addresses that
+// package wire names, and uses no ARP.
+type Link = devices.Link
+
+func (c Config) newLink() Link {
+	if c.Network == nil {
+		return nil
+	}
+	return c.Network()
 }
 
 func (c Config) withDefaults() (Config, error) {

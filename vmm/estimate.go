@@ -56,7 +56,7 @@ func (e *estimator) estimate(written, pending *dirtylog.Set, blocks int) *trace.
 }
 
 func (m *Machine) newEstimator(ctx context.Context, tempFile func() (*os.File, error)) (_ *estimator, err error) {
-	e := &estimator{pages: int(m.config.Memory / dirtylog.PageSize), filled: m.newPageSet()}
+	e := &estimator{pages: m.pages(), filled: m.newPageSet()}
 	blank, err := e.lookAt(ctx, m)
 	if err != nil {
 		return nil, err

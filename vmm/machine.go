@@ -157,6 +157,13 @@ func (m *Machine) setBase(base *snapshot.Snapshot) {
 // Memory returns the guest's RAM. Writes through it are part of the next snapshot.
 func (m *Machine) Memory() *dirtylog.Memory { return m.mem }
 
+func (m *Machine) pages() int { return int(m.config.Memory / dirtylog.PageSize) }
+
+func (m *Machine) newPageSet() *dirtylog.Set { return dirtylog.NewSet(m.pages()) }
+
+// Devices returns the custom devices that [Config.Devices] made for this machine.
+func (m *Machine) Devices() []Device { return slices.Clone(m.board.custom) }
+
 // Console writes the end of what this machine's guest has printed on its serial
 // port. With follow it goes on until the guest or ctx ends.
 func (m *Machine) Console(ctx context.Context, w io.Writer, follow bool) error {

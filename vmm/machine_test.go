@@ -16,6 +16,10 @@ func TestShapesBeyondTheLimitsAreRefused(t *testing.T) {
 		_, err := New(config)
 		wantError(t, err, "cannot have", "give it")
 	}
+	for _, config := range []Config{{Memory: MinMemory, CPUs: 1}, {Memory: MaxMemory, CPUs: MaxCPUs}} {
+		_, err := config.withDefaults()
+		must(t, err)
+	}
 }
 
 func TestLargestMachineCostsOnlyWhatItTouches(t *testing.T) {

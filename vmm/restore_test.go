@@ -79,20 +79,3 @@ func TestUnfitSnapshotIsRefusedAndChangesNothing(t *testing.T) {
 	}
 	r.do("verify")
 }
-
-// FuzzRestore gives KVM and the devices whatever state decodes.
-func FuzzRestore(f *testing.F) {
-	source := bootWorkload(f, "idle", Config{Memory: 64 << 20})
-	s, _ := source.snapshot(SnapshotOptions{})
-	f.Add(uint16(0), []byte{})
-	f.Add(uint16(24), []byte{0xff, 0xff, 0xff, 0xff})
-	f.Add(uint16(1800), bytes.Repeat([]byte{0xff}, 300))
-	f.Fuzz(func(t *testing.T, at uint16, patch []byte) {
-		state := s.State()
-		copy(state[int(at)%len(state):], patch)
-		r := newRig(t, Config{Memory: 64 << 20})
-		if err := r.Restore(r.ctx, withState(t, s, state)); err != nil && bytes.Equal(state, s.State()) {
-			t.Errorf("the unchanged state was refused: %v", err)
-		}
-	})
-}

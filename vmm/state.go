@@ -7,10 +7,17 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm/internal/cpu"
 )
 
-const stateVersion = 1
+const (
+	stateVersion = 1
+	// maxBoardBytes bounds the devices' JSON, which can take fifteen times its size once it is decoded.
+	maxBoardBytes = 4 << 20
+)
+
+var errLargeBoard = fmt.Errorf("the devices' state is over the limit of %d MiB", maxBoardBytes>>20)
 
 // machineState is a snapshot without its pages. It is stored as a version, then
 // KVM's structures, then the devices in JSON.
@@ -25,6 +32,9 @@ func (s *machineState) encode() ([]byte, error) {
 		return nil, err
 	}
 	board, err := json.Marshal(&s.board)
+	if len(board) > maxBoardBytes {
+		return nil, fmt.Errorf("%w; have custom devices save less", errLargeBoard)
+	}
 	return append(out, board...), err
 }
 
@@ -51,6 +61,9 @@ func decodeState(data []byte) (*machineState, error) {
 	}
 	s := &machineState{cpus: &cpu.State{}}
 	board, err := s.cpus.Decode(data[4:])
+	if err == nil && len(board) > maxBoardBytes {
+		err = errLargeBoard
+	}
 	if err == nil {
 		err = json.Unmarshal(board, &s.board)
 	}
@@ -58,4 +71,17 @@ func decodeState(data []byte) (*machineState, error) {
 		return nil, fmt.Errorf("its machine state is malformed: %w", err)
 	}
 	return s, nil
+}
+
+// Validate checks that the machine state of a snapshot from elsewhere can be read,
+// and agrees with its Info. Whether this host can run it is for Restore to say.
+func Validate(s *snapshot.Snapshot) error {
+	state, err := decodeState(s.State())
+	if err != nil {
+		return err
+	}
+	if count, baseline := state.cpus.Shape(); count != s.Info().CPUs || baseline != s.Info().CPU {
+		return errors.New("its machine state has other vCPUs than it claims")
+	}
+	return nil
 }

@@ -20,8 +20,8 @@ func (c *capture) verify(ctx context.Context) (err error) {
 		}
 		defer s.Close()
 	}
-	pages := dirtylog.NewSet(int(m.config.Memory / dirtylog.PageSize))
-	pages.Add(dirtylog.Run{Count: int(m.config.Memory / dirtylog.PageSize)})
+	pages := m.newPageSet()
+	pages.Add(dirtylog.Run{Count: m.pages()})
 	blocks, err := m.usedBlocks(s)
 	if err != nil {
 		return err

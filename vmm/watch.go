@@ -51,10 +51,6 @@ func (m *Machine) Watch(ctx context.Context, options WatchOptions, emit func(tra
 	return emit(trace.Ended(reason))
 }
 
-func (m *Machine) newPageSet() *dirtylog.Set {
-	return dirtylog.NewSet(int(m.config.Memory / dirtylog.PageSize))
-}
-
 // A watcher is one call of Watch.
 type watcher struct {
 	m     *Machine
@@ -77,7 +73,7 @@ func (w *watcher) begin(ctx context.Context, options WatchOptions) (_ *trace.Sta
 		return nil, err
 	}
 	start := &trace.Start{
-		Time: w.began.UTC(), Tracker: w.m.config.Tracker.Name, MemoryPages: int(w.m.config.Memory / dirtylog.PageSize), IntervalMicros: options.Interval.Microseconds(),
+		Time: w.began.UTC(), Tracker: w.m.config.Tracker.Name, MemoryPages: w.m.pages(), IntervalMicros: options.Interval.Microseconds(),
 	}
 	if w.estimator != nil {
 		start.Costs = &w.estimator.costs
@@ -162,7 +158,7 @@ func (w *watcher) await(ctx context.Context, due time.Time) error {
 		case <-timer.C:
 			return nil
 		case taken := <-w.seat.snapshots:
-			if err := w.emit(taken.record(w.began)); err != nil {
+			if err := w.emitSnapshot(taken); err != nil {
 				return err
 			}
 		}
@@ -171,11 +167,18 @@ func (w *watcher) await(ctx context.Context, due time.Time) error {
 
 func (w *watcher) emitSnapshots() error {
 	for range len(w.seat.snapshots) {
-		if err := w.emit((<-w.seat.snapshots).record(w.began)); err != nil {
+		if err := w.emitSnapshot(<-w.seat.snapshots); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (w *watcher) emitSnapshot(a *account) error {
+	w.seat.runs.Add(-a.runs())
+	s := a.snapshot
+	s.AtMicros = a.began.Sub(w.began).Microseconds()
+	return w.emit(trace.Record{Snapshot: &s})
 }
 
 func (w *watcher) sample() (_ *trace.Sample, err error) {

@@ -31,7 +31,7 @@ func (m *Machine) WorkingSet(pagemap io.ReaderAt) (WorkingSet, error) {
 		entryBytes               = 8
 		present, file, exclusive = 1 << 63, 1 << 61, 1 << 56
 	)
-	read, written := dirtylog.NewSet(m.pages()), dirtylog.NewSet(m.pages())
+	read, written := m.newPageSet(), m.newPageSet()
 	err := m.mem.PeekPages(dirtylog.Run{Count: m.pages()}, func(ram []byte) error {
 		start := int64(reflect.ValueOf(ram).Pointer() / dirtylog.PageSize)
 		buffer := make([]byte, 32<<10)
@@ -122,10 +122,8 @@ func (m *Machine) preFault(r dirtylog.Run) error {
 	return nil
 }
 
-func (m *Machine) pages() int { return int(m.config.Memory / dirtylog.PageSize) }
-
 func (m *Machine) setOf(lists ...[]dirtylog.Run) *dirtylog.Set {
-	set := dirtylog.NewSet(m.pages())
+	set := m.newPageSet()
 	for _, r := range slices.Concat(lists...) {
 		set.Add(r)
 	}

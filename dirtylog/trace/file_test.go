@@ -117,6 +117,39 @@ func TestBadFilesAreRefusedWithTheReason(t *testing.T) {
 	}
 }
 
+func TestEachLimitOfATrace(t *testing.T) {
+	for name, at := range map[string]func(over int) []string{
+		"memory": func(over int) []string {
+			return []string{fmt.Sprintf(`{"start":{"memory_pages":%d,"interval_us":10000}}`, maxPages+over), end}
+		},
+		"text": func(over int) []string {
+			return []string{start, `{"end":{"reason":"` + strings.Repeat("a", maxText+over) + `"}}`}
+		},
+		"rounds": func(over int) []string {
+			return []string{start, `{"snapshot":{"rounds":[{}` + strings.Repeat(",{}", maxRounds-1+over) + `]}}`, end}
+		},
+		"writers": func(over int) []string {
+			written := "[]"
+			for i := range maxWriters - 1 + over {
+				written += fmt.Sprintf(`,"%d":[]`, i)
+			}
+			return []string{start, guestWrote(written), end}
+		},
+		"fields": func(over int) []string {
+			return []string{start, `{"end":{}` + strings.Repeat(`,"a":0`, maxColons-len([]string{"end", "crc"})+over) + "}"}
+		},
+		"a line": func(over int) []string {
+			return []string{start, `{"end":{}` + strings.Repeat(" ", maxLine-len(`{"end":{}`+"\n")-sealSize+over) + "}"}
+		},
+	} {
+		for over := range 2 {
+			if _, err := read(sealed(at(over)...)); errors.Is(err, ErrDamaged) != (over == 1) || over == 0 && err != nil {
+				t.Errorf("%s, %d over the limit: %v", name, over, err)
+			}
+		}
+	}
+}
+
 type endless struct{}
 
 func (endless) Read(p []byte) (int, error) {

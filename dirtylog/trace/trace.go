@@ -10,6 +10,9 @@ import (
 	"time"
 )
 
+// Micros is d in whole microseconds, rounded up.
+func Micros(d time.Duration) int64 { return (d + time.Microsecond - 1).Microseconds() }
+
 // A Record has exactly one of its fields.
 type Record struct {
 	Start    *Start    `json:"start,omitempty"`

@@ -218,6 +218,33 @@ func TestBadInputIsRefusedAndWritesNothing(t *testing.T) {
 	}
 }
 
+func TestEachLimitOfAKernel(t *testing.T) {
+	type header = elf.Header64
+	type program = elf.Prog64
+	zeros := make([]byte, 2*mib)
+	for name, at := range map[string]func(over int) Options{
+		"program headers": func(over int) Options {
+			file := elfFile(probe, false, func(h *header, _, _ *program) { h.Phoff, h.Phnum = pageSize, uint16(maxProgramHeaders+over) })
+			return Options{Kernel: section(slices.Concat(file, zeros[:pageSize-len(file)], file[64:][:56], zeros))}
+		},
+		"notes": func(over int) Options {
+			return Options{Kernel: section(elfFile(zeros, false, func(_ *header, _, note *program) { note.Off, note.Filesz = pageSize, uint64(maxNoteBytes+over) }))}
+		},
+		"the kernel's end": func(over int) Options {
+			return Options{Kernel: section(elfFile(probe, true, func(_ *header, load, _ *program) { load.Memsz = uint64(lowRAMLimit - kernelAddr + over) }))}
+		},
+		"the command line": func(over int) Options {
+			return Options{Kernel: section(elfFile(probe, true, nil)), Cmdline: strings.Repeat("x", maxCmdline+over)}
+		},
+	} {
+		for over := range 2 {
+			if _, err := Load(newMemory(t, 4<<30), at(over)); (err != nil) != (over == 1) {
+				t.Errorf("%s, %d over the limit: %v", name, over, err)
+			}
+		}
+	}
+}
+
 func FuzzLoad(f *testing.F) {
 	f.Add(bzImageFile(probe))
 	f.Add(elfFile(probe, false, nil))

@@ -1,0 +1,48 @@
+package vmm
+
+import (
+	"bytes"
+	"testing"
+
+	"github.com/ramify-vmm/ramify/dirtylog"
+	"github.com/ramify-vmm/ramify/dirtylog/trace"
+)
+
+func TestTheDevicesStateIsBounded(t *testing.T) {
+	n := &note{text: make([]byte, 2<<20)}
+	r := bootWorkload(t, "idle", Config{Memory: 64 << 20, Devices: []func(*dirtylog.Memory) Device{func(*dirtylog.Memory) Device { return n }}})
+	s, _ := r.snapshot(SnapshotOptions{})
+	state := s.State()
+	board := len(state) - bytes.LastIndex(state, []byte(`{"serial"`))
+	state = append(state, bytes.Repeat([]byte(" "), maxBoardBytes-board)...)
+	must(t, Validate(withState(t, s, state)))
+	wantError(t, Validate(withState(t, s, append(state, ' '))), "limit of 4 MiB")
+
+	n.text = make([]byte, 3<<20)
+	_, _, err := r.Snapshot(r.ctx, SnapshotOptions{})
+	wantError(t, err, "save less")
+	r.do("verify")
+}
+
+func TestWatchersAndWhatWaitsForThemAreBounded(t *testing.T) {
+	var a audience
+	for range maxWatchers {
+		_, err := a.admit()
+		must(t, err)
+	}
+	_, err := a.admit()
+	wantError(t, err, "end one first")
+
+	w := watcher{seat: a.seats[0], emit: func(trace.Record) error { return nil }}
+	half := &account{snapshot: trace.Snapshot{Rounds: trace.Rounds{{Copied: make(trace.Pages, runBacklog/2)}}}}
+	one := &account{snapshot: trace.Snapshot{Rounds: trace.Rounds{{Copied: make(trace.Pages, 1)}}}}
+	for range 2 {
+		for _, taken := range []*account{half, half, one} {
+			w.seat.offer(taken)
+		}
+		if waiting, missed := len(w.seat.snapshots), w.seat.missed.Swap(0); waiting != 2 || missed != 1 {
+			t.Errorf("%d snapshots wait, and %d were missed", waiting, missed)
+		}
+		must(t, w.emitSnapshots())
+	}
+}
