@@ -196,7 +196,7 @@ func (r restless) Harvest(dirty *dirtylog.Set) error {
 
 func TestWriterThatNeverSettlesIsThrottledAndStillCaptured(t *testing.T) {
 	source := bootWorkload(t, "touch:4M", Config{Memory: 64 << 20})
-	source.mem.Shadow().Track(restless{dirtylog.Run{Count: scaled(16, 6) << 20 / dirtylog.PageSize}})
+	source.mem.Shadow().Track(restless{dirtylog.Run{Count: scaled(16, 8) << 20 / dirtylog.PageSize}})
 	s, stats := source.snapshot(SnapshotOptions{})
 	if stats.Throttled == 0 || len(stats.Rounds) != maxRounds+1 {
 		t.Errorf("the snapshot took %+v", stats)
