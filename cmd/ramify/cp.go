@@ -31,7 +31,8 @@ func (p place) isStream() bool { return p == place{path: "-"} }
 
 func (a *app) cp() *cobra.Command {
 	var from, to place
-	return &cobra.Command{
+	var limit int64
+	cmd := &cobra.Command{
 		Use:   "cp SRC DST",
 		Short: "Copy a file or folder into or out of a VM",
 		Long: `Copy a file or folder into or out of a VM, with its modes, times and links. One
@@ -70,6 +71,7 @@ for a folder's contents, and - for one file's bytes on standard input or output.
 			case to.vm != "":
 				err = c.CopyIn(ctx, to.vm, from.path, to.path, moved)
 			default:
+				c.MaxCopyBytes = limit
 				err = c.CopyOut(ctx, from.vm, from.path, to.path, moved)
 			}
 			if err != nil {
@@ -78,4 +80,6 @@ for a folder's contents, and - for one file's bytes on standard input or output.
 			return a.show(map[string]string{"from": args[0], "to": args[1]}, func(io.Writer) {})
 		}),
 	}
+	cmd.Flags().Var(bytesFlag(&limit), "max-size", "stop a copy out of a VM that would write more than this (default 64G)")
+	return cmd
 }

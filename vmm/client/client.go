@@ -34,6 +34,9 @@ const (
 type Client struct {
 	// Progress, if set before the first call, is told what long requests are doing.
 	Progress func(api.Progress)
+	// MaxCopyBytes bounds what one [Client.CopyOut] writes, counting 4 KiB for each
+	// entry. The default is 64 GiB.
+	MaxCopyBytes int64
 
 	http   *http.Client
 	origin string      // the start of each URL

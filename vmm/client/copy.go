@@ -1,11 +1,15 @@
 package client
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"os"
 	"sync"
 
+	"github.com/ramify-vmm/ramify/guest/size"
 	"github.com/ramify-vmm/ramify/guest/wire/tarball"
 )
 
@@ -26,12 +30,16 @@ func (c *Client) CopyIn(ctx context.Context, vm, src, dst string, moved func(byt
 	return c.WriteArchive(ctx, vm, dst, &counter{r: r, tell: moved})
 }
 
-// CopyOut is CopyIn the other way. Whatever the guest sends, nothing is written
-// but the one file or folder that was asked for, and no set-ID bit is kept.
+// CopyOut is CopyIn the other way, for a regular file or a folder. Whatever the
+// guest sends, nothing is written but what was asked for, no more than
+// [Client.MaxCopyBytes], and no set-ID bit is kept.
 func (c *Client) CopyOut(ctx context.Context, vm, src, dst string, moved func(bytes int64)) error {
 	return c.stream(ctx, guestPath(vm, "archive", src), func(body io.Reader) error {
 		archive := &counter{r: body, tell: moved}
-		if err := tarball.Unpack(ctx, archive, dst, tarball.Options{Name: tarball.Name(src)}); err != nil {
+		limit := cmp.Or(max(c.MaxCopyBytes, 0), defaultMaxCopy)
+		if err := tarball.Unpack(ctx, archive, dst, tarball.Options{Name: tarball.Name(src), MaxBytes: limit}); errors.Is(err, tarball.ErrTooLarge) {
+			return fmt.Errorf("%w of %s; if you expect that, raise --max-size", err, size.Format(limit))
+		} else if err != nil {
 			return err
 		}
 		// A stream that breaks between two entries looks like a whole archive.
@@ -40,8 +48,11 @@ func (c *Client) CopyOut(ctx context.Context, vm, src, dst string, moved func(by
 	})
 }
 
-// maxPadding is how much is read past an archive's end.
-const maxPadding = 1 << 20
+const (
+	defaultMaxCopy = 64 << 30
+	// maxPadding is how much is read past an archive's end.
+	maxPadding = 1 << 20
+)
 
 // A counter tells how much has been read through it.
 type counter struct {

@@ -45,3 +45,15 @@ func TestARefusedCopyReturnsTheRefusal(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestACopyOutHasALimitByDefault(t *testing.T) {
+	// A file that is let in is found to be cut short.
+	for size, want := range map[int64]string{defaultMaxCopy - 4096: "unexpected EOF", defaultMaxCopy - 4095: "limit of 64 GiB"} {
+		c := fakeDaemon(t, func(w http.ResponseWriter, _ *http.Request) {
+			_ = tar.NewWriter(w).WriteHeader(&tar.Header{Name: "out", Size: size})
+		})
+		if err := c.CopyOut(t.Context(), "a", "/out", t.TempDir(), nil); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%d bytes: got %v, want %q", size, err, want)
+		}
+	}
+}

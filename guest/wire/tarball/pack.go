@@ -15,6 +15,8 @@ import (
 	"path/filepath"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const bufferSize = 32 << 10
@@ -32,9 +34,22 @@ func Name(path string) string {
 // Pack writes path and all below it to w. Symbolic links are not followed, except for path itself
 // if it ends in a slash. Sockets are left out, and a device is an error.
 func Pack(ctx context.Context, w io.Writer, path string) error {
+	return packer{}.pack(ctx, w, path)
+}
+
+// PackRoot is [Pack] for the contents of a folder that is to become a root file system. It also keeps
+// owners, devices and fractions of a second.
+func PackRoot(ctx context.Context, w io.Writer, dir string) error {
+	if dir == "" {
+		return fs.ErrNotExist
+	}
+	return packer{exact: true}.pack(ctx, w, dir+"/.")
+}
+
+func (p packer) pack(ctx context.Context, w io.Writer, path string) error {
 	// Headers and padding are small writes, and each would become a frame on the way.
 	buffered := bufio.NewWriterSize(w, bufferSize)
-	p := packer{archive: tar.NewWriter(buffered), seen: map[inode]string{}, buf: make([]byte, bufferSize)}
+	p.archive, p.seen, p.buf = tar.NewWriter(buffered), map[inode]string{}, make([]byte, bufferSize)
 	if err := p.add(ctx, path, Name(path)); err != nil {
 		return err
 	}
@@ -46,7 +61,13 @@ func Pack(ctx context.Context, w io.Writer, path string) error {
 
 type inode struct{ device, number uint64 }
 
+func inodeOf(info fs.FileInfo) inode {
+	stat := info.Sys().(*syscall.Stat_t)
+	return inode{stat.Dev, stat.Ino}
+}
+
 type packer struct {
+	exact   bool
 	archive *tar.Writer
 	seen    map[inode]string // the first name of each file that has several
 	buf     []byte
@@ -83,6 +104,9 @@ func (p *packer) add(ctx context.Context, path, name string) error {
 func (p *packer) describe(path, name string, info fs.FileInfo) (header *tar.Header, err error) {
 	stat := info.Sys().(*syscall.Stat_t)
 	header = &tar.Header{Name: name, Mode: int64(stat.Mode & 0o7777), ModTime: info.ModTime().Truncate(time.Second)}
+	if p.exact {
+		header.Uid, header.Gid, header.ModTime, header.Format = int(stat.Uid), int(stat.Gid), info.ModTime(), tar.FormatPAX
+	}
 	switch info.Mode().Type() {
 	case fs.ModeDir:
 		header.Typeflag, header.Name = tar.TypeDir, name+"/"
@@ -92,7 +116,7 @@ func (p *packer) describe(path, name string, info fs.FileInfo) (header *tar.Head
 	case fs.ModeNamedPipe:
 		header.Typeflag = tar.TypeFifo
 	case 0:
-		id := inode{stat.Dev, stat.Ino}
+		id := inodeOf(info)
 		if first, ok := p.seen[id]; ok {
 			header.Typeflag, header.Linkname = tar.TypeLink, first
 			break
@@ -102,7 +126,13 @@ func (p *packer) describe(path, name string, info fs.FileInfo) (header *tar.Head
 		}
 		header.Typeflag, header.Size = tar.TypeReg, info.Size()
 	default:
-		err = fmt.Errorf("%s is a device, which cannot be copied", path)
+		if !p.exact {
+			return nil, fmt.Errorf("%s is a device, which cannot be copied", path)
+		}
+		header.Typeflag, header.Devmajor, header.Devminor = tar.TypeBlock, int64(unix.Major(stat.Rdev)), int64(unix.Minor(stat.Rdev))
+		if info.Mode()&fs.ModeCharDevice != 0 {
+			header.Typeflag = tar.TypeChar
+		}
 	}
 	return header, err
 }

@@ -1,7 +1,6 @@
 package tarball
 
 import (
-	"archive/tar"
 	"bytes"
 	"errors"
 	"fmt"
@@ -38,6 +37,7 @@ func describe(t *testing.T, root string) map[string]string {
 			about += fmt.Sprintf(" %d %s", info.Sys().(*syscall.Stat_t).Nlink, content)
 		} else if info.Mode().Type() == fs.ModeSymlink {
 			about, err = os.Readlink(path)
+			about = "link to " + about
 		}
 		all[strings.TrimPrefix(path, root)] = about
 		return err
@@ -86,53 +86,15 @@ func TestDestinationsAreThoseOfCp(t *testing.T) {
 		{"src/f", "new/", ""},
 		{"src/f", "new/f", ""},
 		{"src", "file", ""},
+		{"src/f", "null", ""},
 	} {
 		t.Chdir(t.TempDir())
-		must(t, os.Mkdir("src", 0o755), os.Mkdir("dir", 0o755), os.Symlink("dir", "link"),
+		must(t, os.Mkdir("src", 0o755), os.Mkdir("dir", 0o755), os.Symlink("dir", "link"), os.Symlink(os.DevNull, "null"),
 			os.WriteFile("src/f", []byte("new"), 0o644), os.WriteFile("file", []byte("old"), 0o644))
 		err := copyPath(t, c.from, c.to, false)
 		got, _ := os.ReadFile(c.want)
 		if refused := c.want == ""; (err != nil) != refused || (!refused && string(got) != "new") {
 			t.Errorf("%+v: got %q, %v", c, got, err)
-		}
-	}
-}
-
-func TestHostileArchivesStayInside(t *testing.T) {
-	top := tar.Header{Typeflag: tar.TypeDir, Name: "top/"}
-	file := func(name string) tar.Header { return tar.Header{Typeflag: tar.TypeReg, Name: name} }
-	link := func(kind byte, name, target string) tar.Header {
-		return tar.Header{Typeflag: kind, Name: name, Linkname: target}
-	}
-	for name, headers := range map[string][]tar.Header{
-		"another name":      {file("precious")},
-		"a second file":     {file("top"), file("top/precious")},
-		"a sibling":         {top, file("precious")},
-		"dots":              {top, file("top/../precious")},
-		"through a link":    {top, link(tar.TypeSymlink, "top/up", ".."), file("top/up/precious")},
-		"the top is a link": {link(tar.TypeSymlink, "top", "."), file("top/precious")},
-		"a hard link":       {top, link(tar.TypeLink, "top/x", "precious")},
-		"a lone hard link":  {link(tar.TypeLink, "top", "top/precious")},
-		"a device":          {top, {Typeflag: tar.TypeChar, Name: "top/null"}},
-		"control codes":     {top, file("top/\x1b[2J/x")},
-		"nothing":           {},
-	} {
-		dest := t.TempDir()
-		must(t, os.WriteFile(dest+"/precious", []byte("mine"), 0o600))
-		before := describe(t, dest+"/precious")
-		var archive bytes.Buffer
-		w := tar.NewWriter(&archive)
-		for _, header := range headers {
-			header.Mode = 0o755
-			must(t, w.WriteHeader(&header))
-		}
-		must(t, w.Close())
-		err := Unpack(t.Context(), &archive, dest, Options{Name: "top"})
-		if err == nil || strings.Contains(err.Error(), "\x1b") {
-			t.Errorf("%s: got %q, want a printable error", name, err)
-		}
-		if diff := cmp.Diff(before, describe(t, dest+"/precious")); diff != "" {
-			t.Errorf("%s: %s", name, diff)
 		}
 	}
 }

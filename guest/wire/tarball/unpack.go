@@ -2,6 +2,7 @@ package tarball
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,12 +22,27 @@ import (
 
 // Options say how far [Unpack] trusts an archive.
 type Options struct {
-	// Name, if set, is what the archive's file or folder must be called; see [Name].
-	// Set it for an archive from a guest, which could otherwise choose what it overwrites.
+	// Name, if set, is what the archive's first entry must be called; see [Name]. That entry must
+	// then be a regular file or a folder, since a link in the place of dest would lead the next copy
+	// elsewhere. Set it for an archive from a guest, which could otherwise choose what it overwrites.
 	Name string
+	// MaxBytes, if set, bounds the disk that is taken: the files' sizes, holes included, and 4 KiB
+	// for each entry.
+	MaxBytes int64
 	// KeepSetID keeps the set-user-ID and set-group-ID bits.
 	KeepSetID bool
 }
+
+// ErrTooLarge reports an archive that is past [Options.MaxBytes].
+var ErrTooLarge = errors.New("the copy is over its limit")
+
+const (
+	entryBytes = 4096
+	maxPath    = 4095
+	// maxFolderBytes bounds what is remembered of folders: the name and folderBytes for each.
+	maxFolderBytes = 128 << 20
+	folderBytes    = 128
+)
 
 // Unpack reads an archive whose first entry is a file or folder, and whose others lie below that.
 // If dest is a folder, it lands inside; otherwise it becomes dest. Nothing is written elsewhere,
@@ -58,6 +74,8 @@ type unpacker struct {
 	prefix  string   // of the names below the first entry
 	single  bool     // the first entry is no folder, so it must be the last
 	folders []folder // that were made, parents first
+
+	written, remembered int64
 }
 
 // A folder gets its mode and time last: filling it needs the one and changes the other.
@@ -65,6 +83,7 @@ type folder struct {
 	name     string
 	mode     fs.FileMode
 	modified time.Time
+	inode    inode // a link on the way may be changed to lead to another
 }
 
 // begin unpacks the first entry and opens the root.
@@ -73,11 +92,16 @@ func (u *unpacker) begin(first *tar.Header, dest string) (err error) {
 	if top != Name(top) || (top == "." && !isDir) || (u.Name != "" && top != u.Name) {
 		return fmt.Errorf("the archive starts with the unexpected name %.256q", first.Name)
 	}
+	if u.Name != "" && !isDir && first.Typeflag != tar.TypeReg {
+		return fmt.Errorf("%.256q is a link or a special file; copy what it stands for, or the folder that holds it", top)
+	}
 	if top != "." {
 		u.prefix = top + "/"
 	}
 	if info, err := os.Stat(dest); err == nil && info.IsDir() {
 		dest += "/" + top
+	} else if err == nil && info.Mode()&fs.ModeDevice != 0 {
+		return fmt.Errorf("%q is a device, which a copy would replace", dest)
 	} else if dest == "" || (!isDir && strings.HasSuffix(dest, "/")) {
 		return fmt.Errorf("%q is not a folder", dest)
 	}
@@ -88,7 +112,7 @@ func (u *unpacker) begin(first *tar.Header, dest string) (err error) {
 	}
 	u.root, u.single = outer, !isDir
 	if err := u.add(first, name); err != nil {
-		return errors.Join(fmt.Errorf("unpack %s: %w", dest, err), outer.Close())
+		return errors.Join(fmt.Errorf("unpack %q: %w", dest, err), outer.Close())
 	}
 	if isDir {
 		defer outer.Close()
@@ -133,6 +157,9 @@ func withoutPath(err error) error {
 
 // locate turns a name in the archive into one in the root.
 func (u *unpacker) locate(name string) (string, error) {
+	if len(name) > maxPath {
+		return "", fmt.Errorf("a path has at most %d bytes", maxPath)
+	}
 	name, below := strings.CutPrefix(path.Clean(name), u.prefix)
 	if u.single || !below || !filepath.IsLocal(name) {
 		return "", errors.New("it lies outside of what is being copied")
@@ -141,12 +168,18 @@ func (u *unpacker) locate(name string) (string, error) {
 }
 
 func (u *unpacker) add(header *tar.Header, name string) error {
+	size := max(header.Size, 0) // that of an entry with no data can be anything
+	if u.MaxBytes > 0 && size > u.MaxBytes-u.written-entryBytes {
+		return ErrTooLarge
+	}
+	u.written += size + entryBytes
 	mode := header.FileInfo().Mode() &^ fs.ModeType
 	if !u.KeepSetID {
 		mode &^= fs.ModeSetuid | fs.ModeSetgid
 	}
 	if header.Typeflag == tar.TypeDir {
-		return u.addFolder(folder{name, mode, header.ModTime})
+		// A substring would keep its whole header in memory.
+		return u.addFolder(folder{name: strings.Clone(name), mode: mode, modified: header.ModTime})
 	}
 	draft := path.Join(path.Dir(name), ".ramify-"+strconv.FormatUint(rand.Uint64(), 36))
 	err := u.create(header, draft)
@@ -164,15 +197,21 @@ func (u *unpacker) add(header *tar.Header, name string) error {
 }
 
 func (u *unpacker) addFolder(f folder) error {
-	err := u.root.Mkdir(f.name, 0o700)
-	if err == nil {
-		u.folders = append(u.folders, f)
-	} else if info, statErr := u.root.Lstat(f.name); statErr == nil && info.IsDir() {
-		return nil
-	} else if statErr == nil {
-		return errors.New("a folder cannot replace a file or a link")
+	if u.remembered += int64(len(f.name)) + folderBytes; u.remembered > maxFolderBytes {
+		return errors.New("there are too many folders for one copy; copy it in parts")
 	}
-	return withoutPath(err)
+	mkdirErr := u.root.Mkdir(f.name, 0o700)
+	info, err := u.root.Lstat(f.name)
+	switch {
+	case err != nil:
+		return withoutPath(cmp.Or(mkdirErr, err))
+	case !info.IsDir():
+		return errors.New("a folder cannot replace a file or a link")
+	case mkdirErr == nil:
+		f.inode = inodeOf(info)
+		u.folders = append(u.folders, f)
+	}
+	return nil
 }
 
 func (u *unpacker) create(header *tar.Header, name string) error {
@@ -193,7 +232,7 @@ func (u *unpacker) create(header *tar.Header, name string) error {
 		}
 		return u.root.Link(original, name)
 	case tar.TypeFifo:
-		dir, err := u.root.Open(path.Dir(name) + "/.")
+		dir, err := u.root.OpenFile(path.Dir(name)+"/.", os.O_RDONLY|unix.O_DIRECTORY, 0)
 		if err != nil {
 			return err
 		}
@@ -213,7 +252,14 @@ func (u *unpacker) stamp(name string, mode fs.FileMode, modified time.Time) erro
 
 func (u *unpacker) finishFolders() error {
 	for _, f := range slices.Backward(u.folders) {
-		if err := u.stamp(f.name, f.mode, f.modified); err != nil {
+		info, err := u.root.Lstat(f.name)
+		if err == nil && inodeOf(info) != f.inode {
+			err = errors.New("another has taken its place")
+		}
+		if err == nil {
+			err = u.stamp(f.name, f.mode, f.modified)
+		}
+		if err != nil {
 			return fmt.Errorf("set the mode of %.256q: %w", f.name, withoutPath(err))
 		}
 	}
