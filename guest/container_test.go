@@ -23,7 +23,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
 	"github.com/ramify-vmm/ramify/guest/internal/fscheck"
+	"github.com/ramify-vmm/ramify/guest/oci"
 	"github.com/ramify-vmm/ramify/guest/wire"
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 // tarWith takes headers. A regular file holds its Linkname.
@@ -159,6 +161,7 @@ func TestBadContainerImagesAreRefused(t *testing.T) {
 		"at most 64 GiB":            {savedByHand(pack("gzip", huge.Bytes()), nil)},
 		"extended attributes":       {savedByHand(attributes, attributes)},
 		`lacks "../../c"`:           {tarOf("manifest.json", `[{"Config":"../../c"}]`)},
+		"negative":                  {tarWith(tar.Header{Name: "a", Typeflag: tar.TypeDir, Size: -1, Format: tar.FormatGNU})},
 		`"index.json" is malformed`: {tarOf("oci-layout", "{}", "index.json", "{")},
 	} {
 		for _, archive := range archives {
@@ -169,4 +172,68 @@ func TestBadContainerImagesAreRefused(t *testing.T) {
 			}
 		}
 	}
+}
+
+// The documents of an image. In each, LAYER and the names in capitals of those before it stand for their digests.
+const (
+	soundConfig   = `{"os":"linux","config":{"Env":["A=b"],"WorkingDir":"w","Entrypoint":[""],"Cmd":["x"]},"rootfs":{"diff_ids":["LAYER"]}}`
+	soundManifest = `{"config":{"digest":"CONFIG"},"layers":[{"digest":"LAYER"}]}`
+	soundEntry    = `{"digest":"MANIFEST","platform":{"os":"linux","architecture":"amd64","variant":"v1"}}`
+	innerEntry    = `{"mediaType":"application/vnd.oci.image.index.v1+json","digest":"INNER"}`
+)
+
+func indexOf(entries ...string) string { return `{"manifests":[` + strings.Join(entries, ",") + `]}` }
+
+// layoutOf is an OCI layout whose digests are right, whatever its documents say.
+func layoutOf(config, manifest, inner, index string) []byte {
+	files, digests := []string{"oci-layout", "{}"}, []string{}
+	for _, blob := range [][2]string{{"LAYER", string(tarOf("a", "b"))}, {"CONFIG", config}, {"MANIFEST", manifest}, {"INNER", inner}} {
+		text := strings.NewReplacer(digests...).Replace(blob[1])
+		sum := fmt.Sprintf("%x", sha256.Sum256([]byte(text)))
+		files, digests = append(files, "blobs/sha256/"+sum, text), append(digests, blob[0], "sha256:"+sum)
+	}
+	name := "index.json"
+	if strings.HasPrefix(index, "[") {
+		name, index = "manifest.json", strings.ReplaceAll(strings.NewReplacer(digests...).Replace(index), "sha256:", "blobs/sha256/")
+	}
+	return tarOf(append(files, name, strings.NewReplacer(digests...).Replace(index))...)
+}
+
+func TestLimitsOfAContainerImage(t *testing.T) {
+	capped.Run(t, 256<<20, func() {
+		sound := indexOf(soundEntry)
+		for want, archive := range map[string]func(extra int) []byte{
+			"over the limit of 8 MiB": func(extra int) []byte {
+				manifest := soundManifest + strings.Repeat(" ", oci.MaxDocument+extra-len(soundManifest)-2*len("sha256:")-2*64+len("CONFIGLAYER"))
+				return layoutOf(soundConfig, manifest, "", sound)
+			},
+			"65536 values": func(extra int) []byte {
+				repeats := 1<<16 + extra - strings.Count(soundConfig, ",") - 1
+				return layoutOf(`{"history":[{}`+strings.Repeat(",{}", repeats)+"],"+soundConfig[1:], soundManifest, "", sound)
+			},
+			"more than 64 indexes": func(extra int) []byte {
+				return layoutOf(soundConfig, soundManifest, sound, indexOf(slices.Repeat([]string{innerEntry}, 63+extra)...))
+			},
+			"for 1 to 1024": func(extra int) []byte {
+				many := func(text, one string) string {
+					return strings.Replace(text, one, one+strings.Repeat(","+one, 1023+extra), 1)
+				}
+				return layoutOf(many(soundConfig, `"LAYER"`), many(soundManifest, `{"digest":"LAYER"}`), "", sound)
+			},
+		} {
+			if err := tryImage(t, archive(0)); err != nil {
+				t.Errorf("at %q: %v", want, err)
+			}
+			wantError(t, tryImage(t, archive(1)), want)
+		}
+		wantError(t, tryImage(t, layoutOf("", "", "", indexOf("0"+strings.Repeat(",0", 4_000_000)))), "65536 values")
+	})
+}
+
+func FuzzContainer(f *testing.F) {
+	f.Add(soundConfig, soundManifest, indexOf(`{"platform":{"architecture":"arm64"}}`, soundEntry), indexOf(innerEntry))
+	f.Add(soundConfig, "", "", `[{"Config":"CONFIG","Layers":["LAYER"]}]`)
+	f.Fuzz(func(t *testing.T, config, manifest, inner, index string) {
+		_ = tryImage(t, layoutOf(config, manifest, inner, index))
+	})
 }

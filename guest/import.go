@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,8 +20,9 @@ import (
 const (
 	tarBlock     = 512
 	progressStep = 64 << 20
-	// maxStream leaves room for a tar's headers beside the largest contents.
-	maxStream = 2 * ext4.MaxBytes
+	// maxRead leaves room for headers beside the largest contents, which count six times: packed,
+	// unpacked and as files, first in an archive and then in a layer.
+	maxRead = 8 * ext4.MaxBytes
 )
 
 var (
@@ -43,7 +45,7 @@ func MakeImage(ctx context.Context, src io.Reader, dst string, progress func(str
 	if err != nil {
 		return fmt.Errorf("make an image: %w", err)
 	}
-	err = errors.Join(convert(ctx, out, src, orSilent(progress)), out.Close())
+	err = errors.Join(convert(out, src, &meter{ctx: ctx, progress: orSilent(progress)}), out.Close())
 	if err == nil {
 		err = os.Rename(out.Name(), dst)
 	}
@@ -53,13 +55,13 @@ func MakeImage(ctx context.Context, src io.Reader, dst string, progress func(str
 	return nil
 }
 
-func convert(ctx context.Context, out *os.File, src io.Reader, progress func(string)) error {
-	plain, err := compress.NewReader(contextReader{ctx, src})
+func convert(out *os.File, src io.Reader, m *meter) error {
+	plain, err := compress.NewReader(m.watch(src))
 	if err != nil {
 		return fmt.Errorf("decompress: %w", err)
 	}
 	defer plain.Close()
-	in := bufio.NewReaderSize(&meter{r: contextReader{ctx, plain}, progress: progress}, 1<<16)
+	in := bufio.NewReaderSize(m.watch(plain), 1<<16)
 	head, err := in.Peek(ext4.HeadSize)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nameCut(err)
@@ -68,7 +70,7 @@ func convert(ctx context.Context, out *os.File, src io.Reader, progress func(str
 	// A tar comes first: its header has a checksum, while ext4's two bytes of
 	// magic could be in the first file of one.
 	if isTar(head) {
-		err = fromTar(ctx, out, in, progress)
+		err = fromTar(out, in, m)
 	} else {
 		err = fromExt4(out, in, head)
 	}
@@ -102,12 +104,12 @@ func fromExt4(out *os.File, in io.Reader, head []byte) error {
 	return ext4.Copy(out, in, size)
 }
 
-func fromTar(ctx context.Context, out *os.File, in io.Reader, progress func(string)) error {
+func fromTar(out *os.File, in io.Reader, m *meter) error {
 	files := ext4.NewBuilder(out)
 	// archive/tar takes a stream that stops between entries for a whole one.
 	count, err := ext4.AddTar(tar.NewReader(endless{in}), func(h *tar.Header, content io.Reader) error {
 		// The holes of a sparse file are read without touching the stream.
-		return files.Add(h, contextReader{ctx, content})
+		return files.Add(h, m.watch(content))
 	})
 	switch {
 	case err != nil:
@@ -125,12 +127,8 @@ func fromTar(ctx context.Context, out *os.File, in io.Reader, progress func(stri
 	if err != nil {
 		return err
 	}
-	root, unpacked := ext4.NewBuilder(flat), &meter{progress: progress}
-	err = container.Flatten(root, files, func(layer io.Reader) io.Reader {
-		unpacked.r, unpacked.err = contextReader{ctx, layer}, nil
-		return unpacked
-	})
-	if err == nil {
+	root := ext4.NewBuilder(flat)
+	if err = container.Flatten(root, files, m.watch); err == nil {
 		err = root.Finish()
 	}
 	return errors.Join(err, flat.Close())
@@ -150,26 +148,31 @@ func (e endless) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// A meter reports how much of a stream was read, and bounds it.
+// A meter reports and bounds all the reading that one image takes, and ends it with its context.
 type meter struct {
-	r        io.Reader
+	ctx      context.Context
 	progress func(string)
 	total    int64
-	err      error // kept, since xz reports an error once and bufio's WriteTo drops it
 }
 
-func (m *meter) Read(p []byte) (int, error) {
-	if m.err != nil {
+func (m *meter) watch(r io.Reader) io.Reader { return &metered{meter: m, r: r} }
+
+type metered struct {
+	*meter
+	r   io.Reader
+	err error // kept, since bufio's WriteTo drops one that is reported only once
+}
+
+func (m *metered) Read(p []byte) (n int, _ error) {
+	if m.err = cmp.Or(m.err, m.ctx.Err()); m.err != nil {
 		return 0, m.err
 	}
-	if m.total > maxStream {
-		return 0, ext4.ErrTooLarge
-	}
-	var n int
 	n, m.err = m.r.Read(p)
 	before := m.total
-	if m.total += int64(n); m.total/progressStep > before/progressStep {
-		m.progress(fmt.Sprintf("read %d MiB", m.total>>20))
+	if m.total += int64(n); m.total > maxRead {
+		n, m.err = 0, fmt.Errorf("%w, and this input unpacks to far more", ext4.ErrTooLarge)
+	} else if m.total/progressStep > before/progressStep {
+		m.progress(fmt.Sprintf("worked through %d MiB", m.total>>20))
 	}
 	return n, m.err
 }

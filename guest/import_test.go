@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -172,15 +173,72 @@ func TestFolderBecomesAnImage(t *testing.T) {
 	wantError(t, MakeImage(t.Context(), &archive, filepath.Join(dir, "image"), nil), "holds no files")
 }
 
+func TestAllReadingOfAnImageIsBounded(t *testing.T) {
+	// One layer, in frames that hold nothing.
+	layer := tarOf("a", "b")
+	archive := savedByHand(append(pack("gzip", layer), bytes.Repeat(pack("gzip", nil), 10000)...), layer)
+	try := func(left int64) (*meter, error) {
+		out := must(os.Create(filepath.Join(t.TempDir(), "image")))
+		defer out.Close()
+		m := &meter{ctx: t.Context(), progress: orSilent(nil), total: maxRead - left}
+		return m, convert(out, bytes.NewReader(archive), m)
+	}
+	m, err := try(maxRead)
+	if err != nil || m.total < 7*int64(len(archive))/2 {
+		t.Fatalf("%d bytes count as %d: %v", len(archive), m.total, err)
+	}
+	if _, err := try(m.total); err != nil {
+		t.Error(err)
+	}
+	_, err = try(m.total - 1)
+	wantError(t, err, "unpacks to far more")
+}
+
+// sealTar mends the checksum of each block that looks like a header, which would stop a fuzzer.
+func sealTar(data []byte) []byte {
+	const field, magic = 148, 257
+	data = bytes.Clone(data)
+	for block := range slices.Chunk(data, tarBlock) {
+		if len(block) == tarBlock && bytes.HasPrefix(block[magic:], []byte("ustar")) {
+			copy(block[field:], "        ")
+			sum := 0
+			for _, b := range block {
+				sum += int(b)
+			}
+			copy(block[field:], fmt.Sprintf("%06o\x00", sum))
+		}
+	}
+	return data
+}
+
+// tryImage fails unless an import leaves an image and nothing else, or an error and nothing.
+func tryImage(t *testing.T, data []byte) error {
+	// A sparse file may take 64 GiB of reading, so the first report of progress ends it.
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	dir := t.TempDir()
+	err := MakeImage(ctx, bytes.NewReader(data), filepath.Join(dir, "image"), func(string) { cancel() })
+	if files := filesIn(dir); err == nil && !slices.Equal(files, []string{"image"}) || err != nil && files != nil {
+		t.Errorf("got %v, and the files %q", err, files)
+	}
+	return err
+}
+
 func FuzzMakeImage(f *testing.F) {
 	for _, packing := range packings {
 		f.Add(pack(packing, tarOf("a/b", "c", "../d", "")))
 	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		dir := t.TempDir()
-		err := MakeImage(t.Context(), bytes.NewReader(data), filepath.Join(dir, "image"), nil)
-		if files := filesIn(dir); err == nil && !slices.Equal(files, []string{"image"}) || err != nil && files != nil {
-			t.Errorf("got %v, and the files %q", err, files)
-		}
-	})
+	f.Add(tarWith(
+		tar.Header{Name: "l", Typeflag: tar.TypeSymlink, Linkname: "d"}, tar.Header{Name: "l/c", Typeflag: tar.TypeChar, Devmajor: 1},
+		tar.Header{Name: "h", Typeflag: tar.TypeLink, Linkname: "d/c", PAXRecords: map[string]string{"SCHILY.xattr.user.a": "b"}},
+	))
+	f.Add(bytes.ReplaceAll(tarWith(tar.Header{Name: "sparse", Linkname: "data", PAXRecords: map[string]string{
+		"GNU.spars_.size": "9000", "GNU.spars_.numblocks": "1", "GNU.spars_.map": "8000,4",
+	}}), []byte("spars_"), []byte("sparse")))
+	superblock := make([]byte, 4096)
+	for at, value := range map[int]byte{4: 4, 32: 8, 40: 8, 56: 0x53, 57: 0xef} {
+		superblock[1024+at] = value
+	}
+	f.Add(superblock)
+	f.Fuzz(func(t *testing.T, data []byte) { _ = tryImage(t, sealTar(data)) })
 }

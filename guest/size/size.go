@@ -13,6 +13,9 @@ import (
 // syntax matches a sign, a decimal number and a unit, in lower case.
 var syntax = regexp.MustCompile(`^([+-]?)(\d+\.?\d*|\.\d+)\s*(b|[kmgt]i?b?)?$`)
 
+// maxText keeps the arithmetic short.
+const maxText = 64
+
 var units = [...]string{"B", "KiB", "MiB", "GiB", "TiB"}
 
 // Parse returns the bytes in a size such as "512", "512M", "512 MiB", "2g" or
@@ -27,6 +30,9 @@ func Parse(s string) (int64, error) {
 
 // ParseOffset is like [Parse], but accepts zero.
 func ParseOffset(s string) (int64, error) {
+	if len(s) > maxText {
+		return 0, fmt.Errorf("%.20q... is not a size: one has at most %d characters", s, maxText)
+	}
 	match := syntax.FindStringSubmatch(strings.ToLower(strings.TrimSpace(s)))
 	if match == nil {
 		return 0, fmt.Errorf("%q is not a size: give a number and a unit (K, M, G or T), such as 512M or 1.5G", s)

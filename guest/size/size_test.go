@@ -51,3 +51,30 @@ func TestFormat(t *testing.T) {
 		}
 	}
 }
+
+func TestASizeHasAtMost64Characters(t *testing.T) {
+	longest := strings.Repeat("0", 63) + "1"
+	if got, err := size.Parse(longest); got != 1<<20 || err != nil {
+		t.Errorf("got %d, %v", got, err)
+	}
+	if _, err := size.Parse("0" + longest); err == nil || !strings.Contains(err.Error(), "at most 64") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	for _, seed := range []string{"512", " 1.5 GiB", ".001k", "-0", "9223372036854775807b", "8388607.99T"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		n, err := size.Parse(text)
+		if err != nil {
+			return
+		}
+		// Format rounds to two decimals, which can pass the largest size.
+		again, err := size.Parse(size.Format(n / 2))
+		if n <= 0 || n > 1 && (err != nil || math.Abs(float64(again)/float64(n/2)-1) > 0.01) {
+			t.Errorf("%q is %d, and half of that reads back as %d, %v", text, n, again, err)
+		}
+	})
+}

@@ -23,6 +23,9 @@ const (
 	headerEnd     = 0x250
 )
 
+// maxKernel is several times the largest distribution's.
+const maxKernel = 512 << 20
+
 // Extract writes the ELF file inside image to w.
 func Extract(w io.Writer, image []byte) error {
 	if len(image) < headerEnd || string(image[headerMagic:][:4]) != "HdrS" {
@@ -38,8 +41,11 @@ func Extract(w io.Writer, image []byte) error {
 	// The payload ends with its unpacked size, which only gzip counts as part
 	// of the stream. Reading just that much keeps the others from meeting it.
 	size := int64(le.Uint32(image[end-4:]))
+	if size > maxKernel {
+		return fmt.Errorf("the kernel unpacks to more than %d MiB", maxKernel>>20)
+	}
 	if blocks, ok := bytes.CutPrefix(image[start:end-4], []byte(lz4Magic)); ok {
-		return extractLZ4(w, blocks)
+		return extractLZ4(w, blocks, size)
 	}
 	payload, err := compress.NewReader(bytes.NewReader(image[start:end]))
 	if err != nil {

@@ -5,15 +5,18 @@ import (
 	"bufio"
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
-	"github.com/ulikunitz/xz"
 )
 
-// maxWindow bounds the memory that a zstd frame may ask for. Kernels use 128 MiB.
-const maxWindow = 1 << 30
+// maxWindow bounds the memory that a stream may ask for. It is what zstd's own program allows,
+// what kernels use, and twice what xz -9 does.
+const maxWindow = 128 << 20
+
+var errWindow = fmt.Errorf("the stream needs a window of more than %d MiB; compress it with a smaller one, or not at all", maxWindow>>20)
 
 // NewReader decompresses gzip, zstd or xz, and passes anything else through.
 func NewReader(r io.Reader) (io.ReadCloser, error) {
@@ -35,12 +38,8 @@ func NewReader(r io.Reader) (io.ReadCloser, error) {
 			return nil, err
 		}
 		return padded{d.IOReadCloser(), zstd.ErrMagicMismatch}, nil
-	case bytes.HasPrefix(head, []byte("\xfd7zXZ\x00")):
-		d, err := xz.NewReader(in)
-		if err != nil {
-			return nil, err
-		}
-		return io.NopCloser(d), nil
+	case bytes.HasPrefix(head, []byte(xzMagic)):
+		return io.NopCloser(&xzReader{in: xzSource{r: in}}), nil
 	}
 	return io.NopCloser(in), nil
 }
@@ -60,8 +59,11 @@ type padded struct {
 
 func (p padded) Read(b []byte) (int, error) {
 	n, err := p.ReadCloser.Read(b)
-	if errors.Is(err, p.noFrame) {
+	switch {
+	case errors.Is(err, p.noFrame):
 		err = io.EOF
+	case errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
+		err = errWindow
 	}
 	return n, err
 }

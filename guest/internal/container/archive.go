@@ -5,25 +5,22 @@ package container
 import (
 	"cmp"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"path"
-	"slices"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/ramify-vmm/ramify/guest/internal/ext4"
+	"github.com/ramify-vmm/ramify/guest/oci"
 )
 
 const (
 	dockerManifest, ociIndex = "manifest.json", "index.json"
 
-	maxDocument = 8 << 20
-	maxIndexes  = 64
-	maxLayers   = 1024
+	maxIndexes = 64
 )
 
 // An archive is the files of the outer tar.
@@ -58,20 +55,23 @@ func (a archive) decode(name string, into any) error {
 	if err != nil {
 		return err
 	}
-	text, err := io.ReadAll(io.LimitReader(r, maxDocument))
+	text, err := io.ReadAll(io.LimitReader(r, oci.MaxDocument+1))
 	if err != nil {
 		return err
+	}
+	if err := oci.Decode(text, into); err != nil {
+		return fmt.Errorf("%.100q %w", name, err)
 	}
 	if want, ok := strings.CutPrefix(path.Clean(name), "blobs/sha256/"); ok && want != fmt.Sprintf("%x", sha256.Sum256(text)) {
 		return fmt.Errorf("%.100q does not match its digest; save the image again", name)
 	}
-	if err := json.Unmarshal(text, into); err != nil {
-		return fmt.Errorf("%.100q is malformed: %w", name, err)
-	}
 	return nil
 }
 
-var errSeveral = errors.New("the archive holds several images; save just one")
+var (
+	errNone    = errors.New("the archive holds no image")
+	errSeveral = errors.New("the archive holds several images; save just one")
+)
 
 func (a archive) plan() (plan, error) {
 	if !a.Has(dockerManifest) {
@@ -82,7 +82,7 @@ func (a archive) plan() (plan, error) {
 	case err != nil:
 		return plan{}, err
 	case len(listed) == 0:
-		return plan{}, errors.New("the archive holds no image")
+		return plan{}, errNone
 	case len(listed) > 1:
 		return plan{}, errSeveral
 	}
@@ -93,46 +93,38 @@ func blobPath(d v1.Descriptor) string { return "blobs/" + d.Digest.Algorithm + "
 
 // planOCI finds the one manifest that is not for another platform, in the index or in those below it.
 func (a archive) planOCI() (p plan, _ error) {
-	var found, others []string
-	for indexes, i := []string{ociIndex}, 0; i < min(len(indexes), maxIndexes); i++ {
+	var (
+		found   string
+		foreign error
+	)
+	for indexes, i := []string{ociIndex}, 0; i < len(indexes); i++ {
 		var index v1.IndexManifest
 		if err := a.decode(indexes[i], &index); err != nil {
 			return p, err
 		}
 		for _, d := range index.Manifests {
-			switch {
+			switch err := oci.CheckPlatform(d.Platform); {
+			case d.MediaType.IsIndex() && len(indexes) == maxIndexes:
+				return p, fmt.Errorf("the archive has more than %d indexes; save just one image", maxIndexes)
 			case d.MediaType.IsIndex():
 				indexes = append(indexes, blobPath(d))
-			case d.Platform != nil && (checkPlatform(d.Platform.OS, d.Platform.Architecture) != nil || d.Platform.Variant > "v1"):
-				others = append(others, d.Platform.String())
-			case !slices.Contains(found, blobPath(d)):
-				found = append(found, blobPath(d))
+			case err != nil:
+				foreign = cmp.Or(foreign, err)
+			case found != "" && found != blobPath(d):
+				return p, errSeveral
+			default:
+				found = blobPath(d)
 			}
 		}
 	}
-	switch {
-	case len(found) == 0:
-		return p, wrongPlatform(strings.Join(others, ", "))
-	case len(found) > 1:
-		return p, errSeveral
+	if found == "" {
+		return p, cmp.Or(foreign, errNone)
 	}
 	var manifest v1.Manifest
-	err := a.decode(found[0], &manifest)
+	err := a.decode(found, &manifest)
 	p.Config = blobPath(manifest.Config)
 	for _, layer := range manifest.Layers {
 		p.Layers = append(p.Layers, blobPath(layer))
 	}
 	return p, err
-}
-
-// checkPlatform gives an image that names none the benefit of the doubt.
-func checkPlatform(os, architecture string) error {
-	if platform := cmp.Or(os, "linux") + "/" + cmp.Or(architecture, "amd64"); platform != "linux/amd64" {
-		return wrongPlatform(platform)
-	}
-	return nil
-}
-
-func wrongPlatform(has string) error {
-	return fmt.Errorf("the image is for %.200q, and ramify runs linux/amd64; get it with --platform linux/amd64", has)
 }

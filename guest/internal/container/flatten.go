@@ -16,11 +16,12 @@ import (
 
 	"github.com/ramify-vmm/ramify/guest/internal/compress"
 	"github.com/ramify-vmm/ramify/guest/internal/ext4"
+	"github.com/ramify-vmm/ramify/guest/oci"
 	"github.com/ramify-vmm/ramify/guest/wire"
 )
 
-// Flatten adds the layers and the settings of the image in files to root. Each
-// decompressed layer is read through watch, which may bound or interrupt it.
+// Flatten adds the layers and the settings of the image in files to root. Every
+// stream is read through watch, which may bound or interrupt it.
 func Flatten(root, files *ext4.Builder, watch func(io.Reader) io.Reader) error {
 	a := archive{files}
 	p, err := a.plan()
@@ -31,15 +32,11 @@ func Flatten(root, files *ext4.Builder, watch func(io.Reader) io.Reader) error {
 	if err := a.decode(p.Config, &config); err != nil {
 		return err
 	}
-	if err := checkPlatform(config.OS, config.Architecture); err != nil {
+	if err := oci.CheckConfig(&config, len(p.Layers)); err != nil {
 		return err
 	}
-	digests := config.RootFS.DiffIDs
-	if len(p.Layers) != len(digests) || len(digests) == 0 || len(digests) > maxLayers {
-		return fmt.Errorf("the image has %d layers and digests for %d; it must have both for 1 to %d", len(p.Layers), len(digests), maxLayers)
-	}
 	for i, name := range p.Layers {
-		if err := a.apply(root.NewLayer(), name, digests[i], watch); err != nil {
+		if err := a.apply(root.NewLayer(), name, config.RootFS.DiffIDs[i], watch); err != nil {
 			return fmt.Errorf("layer %d of %d: %w", i+1, len(p.Layers), err)
 		}
 	}
@@ -52,14 +49,16 @@ func (a archive) apply(layer *ext4.Layer, name string, want v1.Hash, watch func(
 	if err != nil {
 		return err
 	}
-	plain, err := compress.NewReader(packed)
+	// Frames that are empty or skipped take time too, and so do the holes of a sparse file.
+	plain, err := compress.NewReader(watch(packed))
 	if err != nil {
 		return fmt.Errorf("decompress: %w", err)
 	}
 	defer plain.Close()
 	digest := sha256.New()
 	stream := io.TeeReader(watch(plain), digest)
-	if _, err := ext4.AddTar(tar.NewReader(stream), layer.Add); err != nil {
+	add := func(h *tar.Header, content io.Reader) error { return layer.Add(h, watch(content)) }
+	if _, err := ext4.AddTar(tar.NewReader(stream), add); err != nil {
 		return err
 	}
 	if _, err := io.Copy(io.Discard, stream); err != nil {

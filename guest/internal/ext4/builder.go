@@ -11,6 +11,7 @@ package ext4
 
 import (
 	"archive/tar"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -22,11 +23,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Limits on one image. The last two bound the memory that a Builder takes.
+// Limits on one image.
 const (
-	MaxBytes     = 64 << 30
+	MaxBytes = 64 << 30
+	// These bound the memory that a Builder takes.
 	maxEntries   = 1_000_000
 	maxNameBytes = 256 << 20
+	// maxLookups bounds its time. Through links, one short path can take 80,000.
+	maxLookups = 200_000_000
 )
 
 // Limits of the format and of Linux.
@@ -46,8 +50,8 @@ type Builder struct {
 	disk disk
 	root *node
 
-	entries, nameBytes int
-	bytes              int64
+	entries, nameBytes, lookups int
+	bytes                       int64
 }
 
 // NewBuilder starts a file system in out, which must be empty.
@@ -60,7 +64,9 @@ func NewBuilder(out *os.File) *Builder {
 // replaces an earlier one of its name, except that a folder keeps what it
 // holds and, as with dpkg, does not displace a link to a folder.
 func (b *Builder) Add(h *tar.Header, content io.Reader) error {
-	if err := b.add(h, content); err != nil {
+	// A limit comes first, since a lookup that it ended looks like a missing file.
+	if err := b.add(h, content); err != nil || b.overdrawn() != nil {
+		err = cmp.Or(b.overdrawn(), err)
 		return fmt.Errorf("%.200q: %w", h.Name, err)
 	}
 	return nil
@@ -110,6 +116,8 @@ func (b *Builder) add(h *tar.Header, content io.Reader) error {
 // admit checks a header against the limits before any of its data is read.
 func (b *Builder) admit(h *tar.Header) error {
 	switch {
+	case h.Size < 0: // archive/tar lets that pass for an entry that has no data
+		return errors.New("its size is negative")
 	case h.Size > MaxBytes-b.bytes:
 		return ErrTooLarge
 	case len(h.Name) > maxPath || len(h.Linkname) > maxPath:
@@ -118,6 +126,19 @@ func (b *Builder) admit(h *tar.Header) error {
 		return fmt.Errorf("the owner %d:%d is out of range", h.Uid, h.Gid)
 	}
 	b.bytes += h.Size
+	return nil
+}
+
+// overdrawn returns the limit that the tree has passed, if any.
+func (b *Builder) overdrawn() error {
+	switch {
+	case b.entries > maxEntries:
+		return fmt.Errorf("an image holds at most %d files", maxEntries)
+	case b.nameBytes > maxNameBytes:
+		return fmt.Errorf("an image holds at most %d MiB of names and extended attributes", maxNameBytes>>20)
+	case b.lookups > maxLookups:
+		return fmt.Errorf("an image's paths and whiteouts may take %d lookups; it has too many deep links", maxLookups)
+	}
 	return nil
 }
 

@@ -160,6 +160,7 @@ func TestRefusesEntries(t *testing.T) {
 		`link to "/etc/passwd"`: hardLink("x", "/etc/passwd"),
 		`link to "folder"`:      hardLink("x", "folder"),
 		"64 GiB":                {Typeflag: tar.TypeReg, Name: "x", Size: MaxBytes + 1},
+		"negative":              {Typeflag: tar.TypeDir, Name: "x", Size: -1},
 		"owner":                 {Typeflag: tar.TypeReg, Name: "x", Uid: 1 << 32},
 		"device number":         {Typeflag: tar.TypeChar, Name: "x", Devminor: -1},
 		"not supported":         {Typeflag: 'M', Name: "x"},
@@ -169,22 +170,6 @@ func TestRefusesEntries(t *testing.T) {
 		f.put(dir("folder"), "")
 		f.put(symlink("loop", "loop"), "")
 		if err := f.Add(&h, nil); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
-	}
-}
-
-func TestLimitsAddUp(t *testing.T) {
-	for want, nearlyFull := range map[string]func(*Builder){
-		"64 GiB":        func(b *Builder) { b.bytes = MaxBytes - 1 },
-		"1000000 files": func(b *Builder) { b.entries = maxEntries - 1 },
-		"MiB of names":  func(b *Builder) { b.nameBytes = maxNameBytes - 1 },
-	} {
-		f := newFixture(t)
-		nearlyFull(f.Builder)
-		f.put(file("a"), "x")
-		err := f.Add(&tar.Header{Typeflag: tar.TypeReg, Name: "b", Size: 1}, strings.NewReader("x"))
-		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -23,10 +23,12 @@ type Layer struct {
 	b *Builder
 	// own has its entries and their ancestors, which its whiteouts spare in whatever order they come.
 	own map[entry]bool
+	// emptied has the folders that hold nothing from below, which a further whiteout need not search.
+	emptied map[*node]bool
 }
 
 // NewLayer starts a layer over all that has been added.
-func (b *Builder) NewLayer() *Layer { return &Layer{b, map[entry]bool{}} }
+func (b *Builder) NewLayer() *Layer { return &Layer{b, map[entry]bool{}, map[*node]bool{}} }
 
 // Add is [Builder.Add], except that whiteouts delete, and that a folder displaces a link.
 func (l *Layer) Add(h *tar.Header, content io.Reader) error {
@@ -37,7 +39,7 @@ func (l *Layer) Add(h *tar.Header, content io.Reader) error {
 		} else if err == nil {
 			l.remove(entry{parent, victim})
 		}
-		return nil
+		return l.b.overdrawn()
 	}
 	if parent, err := l.b.folder(dir, false); err == nil && h.Typeflag == tar.TypeDir {
 		if old := parent.children[name]; old != nil && !old.isFolder() {
@@ -58,14 +60,19 @@ func (l *Layer) Add(h *tar.Header, content io.Reader) error {
 }
 
 func (l *Layer) remove(e entry) {
-	if n := e.parent.children[e.name]; n != nil && l.own[e] {
-		l.empty(n)
-	} else {
+	l.b.lookups++
+	if n := e.parent.children[e.name]; !l.own[e] {
 		delete(e.parent.children, e.name)
+	} else if n != nil && n.isFolder() {
+		l.empty(n)
 	}
 }
 
 func (l *Layer) empty(folder *node) {
+	if l.emptied[folder] {
+		return
+	}
+	l.emptied[folder] = true
 	for name := range folder.children {
 		l.remove(entry{folder, name})
 	}

@@ -17,7 +17,7 @@ func (b *Builder) Open(name string) (io.Reader, error) {
 		case err != nil:
 			return nil, err
 		case n.kind() == unix.S_IFREG:
-			return b.disk.read(n), nil
+			return io.LimitReader(&fileReader{disk: b.disk.out, extents: n.extents}, n.size), nil
 		case n.kind() != unix.S_IFLNK:
 			return nil, fs.ErrNotExist
 		case path.IsAbs(n.target):
@@ -29,15 +29,28 @@ func (b *Builder) Open(name string) (io.Reader, error) {
 	return nil, errLoop
 }
 
-func (d *disk) read(n *node) io.Reader {
-	var parts []io.Reader
-	var at int64
-	for _, e := range n.extents {
-		hole, size := int64(e.logical)*blockSize-at, int64(e.count)*blockSize
-		parts = append(parts, io.LimitReader(zeroReader{}, hole), io.NewSectionReader(d.out, int64(e.start)*blockSize, size))
-		at += hole + size
+// A fileReader reads a file's blocks and holes, without end.
+type fileReader struct {
+	disk    io.ReaderAt
+	extents []extent // from the one that holds at, or follows it
+	at      int64
+}
+
+func (f *fileReader) Read(p []byte) (n int, err error) {
+	if len(f.extents) == 0 {
+		return zeroReader{}.Read(p)
 	}
-	return io.LimitReader(io.MultiReader(append(parts, zeroReader{})...), n.size)
+	e := f.extents[0]
+	start, end := int64(e.logical)*blockSize, int64(e.logical+e.count)*blockSize
+	if f.at < start {
+		n, err = zeroReader{}.Read(p[:min(int64(len(p)), start-f.at)])
+	} else {
+		n, err = f.disk.ReadAt(p[:min(int64(len(p)), end-f.at)], int64(e.start)*blockSize+f.at-start)
+	}
+	if f.at += int64(n); f.at == end {
+		f.extents = f.extents[1:]
+	}
+	return n, err
 }
 
 type zeroReader struct{}

@@ -54,13 +54,8 @@ func (b *Builder) describe(n *node, h *tar.Header) (err error) {
 func (b *Builder) link(parent *node, name string, n *node) error {
 	b.entries++
 	b.nameBytes += len(name) + len(n.target)
-	switch {
-	case len(name) > maxName:
+	if len(name) > maxName {
 		return fmt.Errorf("a name has at most %d bytes", maxName)
-	case b.entries > maxEntries:
-		return fmt.Errorf("an image holds at most %d files", maxEntries)
-	case b.nameBytes > maxNameBytes:
-		return fmt.Errorf("an image holds at most %d MiB of names and extended attributes", maxNameBytes>>20)
 	}
 	// A substring would keep its whole header in memory.
 	parent.children[strings.Clone(name)] = n
@@ -86,10 +81,17 @@ var errLoop = errors.New("its path has a loop of symbolic links")
 
 // folder resolves a path as Linux does, with the image for the root.
 func (b *Builder) folder(dir string, create bool) (*node, error) {
-	trail := []*node{b.root}
-	for rest, followed := dir, 0; rest != ""; {
-		var name string
-		name, rest, _ = strings.Cut(rest, "/")
+	// pending has what is left of the path, and above that of each link that is being followed.
+	trail, pending := []*node{b.root}, []string{dir}
+	for followed := 0; len(pending) > 0; {
+		b.lookups++
+		if err := b.overdrawn(); err != nil {
+			return nil, err
+		}
+		name, rest, _ := strings.Cut(pending[len(pending)-1], "/")
+		if pending = pending[:len(pending)-1]; rest != "" {
+			pending = append(pending, rest)
+		}
 		here := trail[len(trail)-1]
 		switch n := here.children[name]; {
 		case name == "" || name == ".":
@@ -112,7 +114,7 @@ func (b *Builder) folder(dir string, create bool) (*node, error) {
 			if path.IsAbs(n.target) {
 				trail = trail[:1]
 			}
-			rest = n.target + "/" + rest
+			pending = append(pending, n.target)
 		default:
 			return nil, fmt.Errorf("%q in its path is not a folder", name)
 		}

@@ -19,7 +19,11 @@ import (
 // BuiltinList is the file that names the modules which are part of the kernel.
 const BuiltinList = "modules.builtin"
 
-const ext4Checksum = "crc32c_generic"
+const (
+	ext4Checksum = "crc32c_generic"
+	// maxModule leaves room for a module that has kept its debugging symbols.
+	maxModule = 64 << 20
+)
 
 // A Module is an uncompressed .ko file.
 type Module struct {
@@ -102,13 +106,21 @@ func read(file string) (data []byte, needs []string, err error) {
 		return nil, nil, err
 	}
 	defer f.Close()
-	r, err := compress.NewReader(f)
+	return parse(f)
+}
+
+// parse returns a module uncompressed, and the names of those that it needs.
+func parse(packed io.Reader) (data []byte, needs []string, err error) {
+	r, err := compress.NewReader(packed)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer r.Close()
-	if data, err = io.ReadAll(r); err != nil {
+	if data, err = io.ReadAll(io.LimitReader(r, maxModule+1)); err != nil {
 		return nil, nil, err
+	}
+	if len(data) > maxModule {
+		return nil, nil, fmt.Errorf("it unpacks to more than %d MiB; strip it", maxModule>>20)
 	}
 	object, err := elf.NewFile(bytes.NewReader(data))
 	if err != nil {
@@ -118,7 +130,8 @@ func read(file string) (data []byte, needs []string, err error) {
 	if section == nil {
 		return data, nil, nil
 	}
-	info, err := section.Data()
+	// The section may claim to be compressed.
+	info, err := io.ReadAll(io.LimitReader(section.Open(), int64(len(data))))
 	if err != nil {
 		return nil, nil, err
 	}
