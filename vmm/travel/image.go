@@ -2,102 +2,21 @@ package travel
 
 import (
 	"archive/tar"
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
 
+	"github.com/ramify-vmm/ramify/guest/oci"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
 	"github.com/ramify-vmm/ramify/vmm/internal/registry"
 )
-
-const (
-	ourPlatform = "linux/amd64"
-	// maxConfig bounds the JSON that describes an image or a snapshot.
-	maxConfig = 8 << 20
-	// maxDownload is what an image may hold, once it is unpacked.
-	maxDownload = 64 << 30
-)
-
-// A source is a manifest in a registry, with the means to fetch what it names.
-type source struct {
-	ref      name.Reference
-	puller   *remote.Puller
-	found    *remote.Descriptor
-	manifest *v1.Manifest
-}
-
-// find follows an index to the manifest for our platform.
-func find(ctx context.Context, ref name.Reference) (s source, err error) {
-	s.ref = ref
-	if s.puller, err = remote.NewPuller(registry.Options(ctx)...); err != nil {
-		return s, err
-	}
-	if s.found, err = s.puller.Get(ctx, ref); err != nil {
-		return s, err
-	}
-	if s.found.MediaType.IsIndex() {
-		chosen, err := choose(s.found.Manifest)
-		if err != nil {
-			return s, err
-		}
-		if s.found, err = s.puller.Get(ctx, ref.Context().Digest(chosen.String())); err != nil {
-			return s, err
-		}
-	}
-	if s.manifest, err = v1.ParseManifest(bytes.NewReader(s.found.Manifest)); err != nil || !s.found.MediaType.IsImage() {
-		return s, fmt.Errorf("%s is neither an image nor a snapshot that ramify can read: its manifest is %.100q", registry.Familiar(ref), s.found.MediaType)
-	}
-	return s, nil
-}
-
-func choose(index []byte) (v1.Hash, error) {
-	parsed, err := v1.ParseIndexManifest(bytes.NewReader(index))
-	if err != nil {
-		return v1.Hash{}, fmt.Errorf("the image's index is malformed: %w", err)
-	}
-	var others []string
-	for _, d := range parsed.Manifests {
-		if d.Platform == nil || strings.TrimSuffix(d.Platform.String(), "/v1") == ourPlatform {
-			return d.Digest, nil
-		}
-		others = append(others, d.Platform.String())
-	}
-	return v1.Hash{}, wrongPlatform(strings.Join(others, ", "))
-}
-
-func wrongPlatform(has string) error {
-	return fmt.Errorf("the image is for %.200q, and ramify runs %s; choose another, or build it with --platform %[2]s", has, ourPlatform)
-}
-
-// download copies a blob to w, and fails unless it is whole and matches its digest.
-func (s source) download(ctx context.Context, w io.Writer, blob v1.Descriptor) error {
-	body, err := registry.OpenBlob(ctx, s.puller, s.ref.Context(), blob)
-	if err != nil {
-		return err
-	}
-	defer body.Close()
-	_, err = io.Copy(w, body)
-	return err
-}
-
-func (s source) config(ctx context.Context) ([]byte, error) {
-	if s.manifest.Config.Size > maxConfig {
-		return nil, fmt.Errorf("the description of %s is over the limit of %d MiB", registry.Familiar(s.ref), maxConfig>>20)
-	}
-	var text bytes.Buffer
-	err := s.download(ctx, &text, s.manifest.Config)
-	return text.Bytes(), err
-}
 
 // EnsureImage pulls an image whose name is a reference, unless the daemon has it.
 // It leaves a plain name alone, so that a slip of the finger asks no registry.
@@ -165,10 +84,10 @@ func (s source) checkImage(ctx context.Context) ([]byte, error) {
 	} else if !kind.IsConfig() {
 		return nil, fmt.Errorf("it is no container image, but %.100q", kind)
 	}
-	room := int64(maxDownload)
+	room := int64(oci.MaxBytes)
 	for _, layer := range s.manifest.Layers {
 		if room -= max(layer.Size, 0); room < 0 {
-			return nil, fmt.Errorf("an image holds at most %d GiB", maxDownload>>30)
+			return nil, fmt.Errorf("an image holds at most %d GiB", oci.MaxBytes>>30)
 		}
 	}
 	text, err := s.config(ctx)
@@ -176,13 +95,10 @@ func (s source) checkImage(ctx context.Context) ([]byte, error) {
 		return nil, err
 	}
 	var config v1.ConfigFile
-	if err := json.Unmarshal(text, &config); err != nil {
-		return nil, fmt.Errorf("the image's description is malformed: %w", err)
+	if err := oci.Decode(text, &config); err != nil {
+		return nil, fmt.Errorf("the image's description %w", err)
 	}
-	if platform := cmp.Or(config.OS, "linux") + "/" + cmp.Or(config.Architecture, "amd64"); platform != ourPlatform {
-		return nil, wrongPlatform(platform)
-	}
-	return text, nil
+	return text, oci.CheckConfig(&config, len(s.manifest.Layers))
 }
 
 // writeArchive writes what `docker save` would.

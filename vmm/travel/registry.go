@@ -30,6 +30,9 @@ const (
 	partType   types.MediaType = "application/vnd.ramify.snapshot.part.v1+zstd"
 )
 
+// maxFraming is what zstd may add to a part, beside a share of its size.
+const maxFraming = 4096
+
 // Push sends a snapshot to a registry, without the layers that the repository has.
 func Push(ctx context.Context, c *client.Client, tag, reference string) (Transfer, error) {
 	ref, err := registry.Parse(reference)
@@ -46,6 +49,10 @@ func push(ctx context.Context, c *client.Client, tag string, ref name.Reference)
 		return t, err
 	}
 	pusher, err := remote.NewPusher(registry.Options(ctx)...)
+	if err != nil {
+		return t, err
+	}
+	puller, err := remote.NewPuller(registry.Options(ctx)...)
 	if err != nil {
 		return t, err
 	}
@@ -66,10 +73,16 @@ func push(ctx context.Context, c *client.Client, tag string, ref name.Reference)
 	manifest := v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: *described}
 	progress := newTally(c, "pushing "+tag, p.Parts)
 	for i, part := range p.Parts {
+		if known, ok := recall(part); ok && holds(ctx, puller, ref.Context(), known) {
+			manifest.Layers = append(manifest.Layers, known)
+			progress.add(part.Bytes)
+			continue
+		}
 		b, err := pack(func(w io.Writer) error { return fetch(ctx, c, tag, part, io.MultiWriter(w, progress)) })
 		if err != nil {
 			return t, err
 		}
+		remember(part, b.Descriptor)
 		layer, err := partial.CompressedToLayer(b)
 		if err == nil {
 			err = pusher.Upload(ctx, ref.Context(), layer)
@@ -87,6 +100,16 @@ func push(ctx context.Context, c *client.Client, tag string, ref name.Reference)
 	}
 	t.Reference = fmt.Sprintf("%s@sha256:%x", ref.Context(), sha256.Sum256(raw))
 	return t, pusher.Put(ctx, ref, rawManifest(raw))
+}
+
+// holds leaves a failure for the upload to meet.
+func holds(ctx context.Context, puller *remote.Puller, repository name.Repository, blob v1.Descriptor) bool {
+	layer, err := puller.Layer(ctx, repository.Digest(blob.Digest.String()))
+	if err != nil {
+		return false
+	}
+	size, err := layer.Size()
+	return err == nil && size == blob.Size
 }
 
 type rawManifest []byte
@@ -165,7 +188,10 @@ func pull(ctx context.Context, c *client.Client, ref name.Reference, how Arrival
 	}
 	blobs := map[api.Part]v1.Descriptor{}
 	for i, part := range p.Parts {
-		blobs[part] = s.manifest.Layers[i]
+		// Frames that are empty or skipped could fill a blob of any size.
+		if blobs[part] = s.manifest.Layers[i]; blobs[part].Size-part.Bytes > part.Bytes/128+maxFraming {
+			return t, fmt.Errorf("the snapshot is damaged: layer %d is far larger than what it holds", i)
+		}
 	}
 	read := &tally{}
 	t, err = deliver(ctx, c, p, how, func(w io.Writer, missing []api.Part) error {
@@ -174,6 +200,7 @@ func pull(ctx context.Context, c *client.Client, ref name.Reference, how Arrival
 			if err := s.unpack(ctx, blobs[part], read, func(r io.Reader) error { return send(w, r, part, progress) }); err != nil {
 				return err
 			}
+			remember(part, blobs[part])
 		}
 		return nil
 	})

@@ -20,8 +20,10 @@ import (
 
 const magic = "RAMIFYS\n"
 
-// MaxDescription bounds a parcel's JSON.
-const MaxDescription = api.MaxRequestBytes
+// maxDescription bounds a parcel's JSON.
+const maxDescription = api.MaxRequestBytes
+
+var errLong = fmt.Errorf("the snapshot's description is over the limit of %d bytes", maxDescription)
 
 // ErrCut says that a stream ended early.
 var ErrCut = errors.New("the snapshot has been cut short; copy it again")
@@ -46,8 +48,8 @@ func ReadHead(r io.Reader) (api.Parcel, error) {
 		return api.Parcel{}, errors.New("this is no snapshot: give a file that `ramify snapshot export` wrote")
 	}
 	size := binary.LittleEndian.Uint32(start[len(magic):])
-	if size > MaxDescription {
-		return api.Parcel{}, fmt.Errorf("the snapshot's description is over the limit of %d bytes", MaxDescription)
+	if size > maxDescription {
+		return api.Parcel{}, errLong
 	}
 	rest := make([]byte, size+sha256.Size)
 	if _, err := io.ReadFull(r, rest); err != nil {
@@ -61,6 +63,9 @@ func ReadHead(r io.Reader) (api.Parcel, error) {
 
 // Decode reads a parcel's JSON.
 func Decode(text []byte) (p api.Parcel, err error) {
+	if len(text) > maxDescription {
+		return p, errLong
+	}
 	// The version comes first, since a later format may give the rest any shape.
 	var head struct{ Version int }
 	if json.Unmarshal(text, &head) == nil {

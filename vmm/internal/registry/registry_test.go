@@ -57,6 +57,15 @@ func TestEachReferenceHasOneSpelling(t *testing.T) {
 	}
 }
 
+func TestAReferenceHasAtMost768Bytes(t *testing.T) {
+	longest := strings.Repeat("h", maxReference-len(".test/app")) + ".test/app"
+	if _, err := Parse(longest); err != nil {
+		t.Error(err)
+	}
+	_, err := Parse("h" + longest)
+	wantError(t, err, "not a reference")
+}
+
 func FuzzParse(f *testing.F) {
 	for _, seed := range []string{"python", "docker.io/library/a/b:1", "localhost:5000/a@" + digest} {
 		f.Add(seed)
@@ -113,6 +122,8 @@ func TestStalledDownloadEnds(t *testing.T) {
 		}
 		wantError(t, err, string(errStalled))
 	}
+	_, err := client.Head(server.URL) //nolint:bodyclose // there is none
+	wantError(t, err, string(errStalled))
 }
 
 func TestDownloads(t *testing.T) {

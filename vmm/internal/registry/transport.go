@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -8,8 +9,11 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+	"path"
 	"strconv"
 	"time"
+
+	"github.com/ramify-vmm/ramify/guest/oci"
 )
 
 const (
@@ -36,7 +40,7 @@ func (g guard) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	ctx, cancel := context.WithCancelCause(req.Context())
 	watchdog := time.AfterFunc(g.patience, func() { cancel(errStalled) })
-	if req.Method != http.MethodGet {
+	if req.Method != http.MethodGet && req.Method != http.MethodHead {
 		watchdog.Stop() // an upload is answered only when it is over
 	}
 	resp, err := g.next.RoundTrip(req.WithContext(ctx))
@@ -46,7 +50,33 @@ func (g guard) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	resp.Body = &watchedBody{resp.Body, watchdog, g.patience, cancel}
+	if asksForManifest(req) {
+		if resp.Body, err = checkManifest(resp.Body); err != nil {
+			return nil, err
+		}
+	}
 	return resp, nil
+}
+
+// asksForManifest goes by the request that began a chain of redirects.
+func asksForManifest(req *http.Request) bool {
+	for req.Response != nil && req.Response.Request != nil {
+		req = req.Response.Request
+	}
+	return path.Base(path.Dir(req.URL.Path)) == "manifests"
+}
+
+// checkManifest comes before the library, which decodes any manifest of up to 100 MiB.
+func checkManifest(body io.ReadCloser) (io.ReadCloser, error) {
+	defer body.Close()
+	text, err := io.ReadAll(io.LimitReader(body, oci.MaxDocument+1))
+	if err != nil {
+		return nil, err
+	}
+	if err := oci.CheckDocument(text); err != nil {
+		return nil, plainError("the registry's manifest " + err.Error())
+	}
+	return io.NopCloser(bytes.NewReader(text)), nil
 }
 
 func admit(u *url.URL) error {
