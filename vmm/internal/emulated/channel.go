@@ -138,6 +138,10 @@ func (c *channel) watchHangUps() {
 			return
 		}
 		l := c.release(binary.BigEndian.Uint32(id[:]))
+		if isClosed(l.gone) { // the other side has lost count of its connections
+			_ = c.session.Close()
+			return
+		}
 		close(l.gone)
 		if l.stream != nil {
 			_ = l.stream.Close() // fails the writes of this side, also one that is waiting

@@ -102,8 +102,9 @@ func readJSON(r io.Reader, want frameKind, v any) error {
 }
 
 func readBody(r io.Reader, size int, v any) error {
-	body := make([]byte, size)
-	if _, err := io.ReadFull(r, body); err != nil {
+	// The size is only a claim, so memory is taken as the bytes arrive.
+	body, err := io.ReadAll(io.LimitReader(r, int64(size)))
+	if err != nil || len(body) < size {
 		return errBroken
 	}
 	return json.Unmarshal(body, v)

@@ -103,8 +103,11 @@ func proxyDatagrams(socket net.Conn, inner *conn) {
 	})
 	for {
 		_, size, err := readHeader(inner)
+		if err != nil || size > math.MaxUint16 {
+			break
+		}
 		datagram := make([]byte, size)
-		if _, cut := io.ReadFull(inner, datagram); err != nil || cut != nil {
+		if _, err := io.ReadFull(inner, datagram); err != nil {
 			break
 		}
 		_, _ = socket.Write(datagram) // a datagram may be lost
