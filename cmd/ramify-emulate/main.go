@@ -10,9 +10,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"os/signal"
-	"path/filepath"
-	"syscall"
 
 	"github.com/ramify-vmm/ramify/guest"
 	"github.com/ramify-vmm/ramify/vmm/doctor"
@@ -30,89 +27,45 @@ Exit with the program's code, or with 125 if it cannot be run.
 
 `
 
-const (
-	codeFailure     = 125
-	codeInterrupted = 130
-)
+func main() { emuhost.Wrap("ramify-emulate", plan) }
 
-func main() {
-	code, err := run()
-	if errors.Is(err, context.Canceled) {
-		code = codeInterrupted
-	} else if err != nil {
-		say(err.Error())
-		code = codeFailure
-	}
-	os.Exit(code)
-}
-
-func say(line string) { fmt.Fprintln(os.Stderr, "ramify-emulate:", line) }
-
-func run() (int, error) {
-	if emuhost.IsInit() {
-		return 0, emuhost.Init()
-	}
-	var images, files []string
+func plan(ctx context.Context, l *emuhost.Launch, say func(string)) error {
+	var images []string
 	flag.Func("image", "bring the built-in image of this `name` for guest.Open (default busybox)", appendTo(&images))
-	flag.Func("file", "bring the file or folder at this `path`; nothing is copied back", appendTo(&files))
+	flag.Func("file", "bring the file or folder at this `path`; nothing is copied back", appendTo(&l.Files))
 	flag.Usage = func() {
 		fmt.Fprint(os.Stderr, usage)
 		flag.PrintDefaults()
 	}
-	if flag.Parse(); flag.NArg() == 0 {
+	flag.Parse()
+	if l.Args = flag.Args(); len(l.Args) == 0 {
 		flag.Usage()
-		return codeFailure, nil
+		return errors.New("the program to run is missing")
 	}
-	program, err := exec.LookPath(flag.Arg(0))
-	if err != nil {
-		return 0, err
+	// A misspelt name is refused before any image is built.
+	if _, err := exec.LookPath(l.Args[0]); err != nil {
+		return err
 	}
-
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
 	host, why, err := doctor.Choose(ctx, os.Getenv("RAMIFY_HOST"))
-	if err != nil {
-		return 0, err
-	}
-	if host == doctor.KVM {
-		return 0, fmt.Errorf("run %s: %w", program, syscall.Exec(program, flag.Args(), os.Environ()))
+	if err != nil || host == doctor.KVM {
+		return err
 	}
 	say("using the emulated host: " + why)
-	code, err := emulate(ctx, program, images, files)
-	if ctx.Err() != nil {
-		err = ctx.Err()
+	if l.Emulate = true; os.Getenv(guest.DirVariable) != "" {
+		return nil
 	}
-	return code, err
-}
-
-func emulate(ctx context.Context, program string, images, files []string) (int, error) {
-	environment := os.Environ()
-	if os.Getenv(guest.DirVariable) == "" {
-		dir, err := os.MkdirTemp("", "ramify-guest-")
-		if err != nil {
-			return 0, err
-		}
-		defer func() { _ = os.RemoveAll(dir) }()
-		if len(images) == 0 {
-			images = []string{"busybox"}
-		}
-		if err := guest.Save(ctx, dir, images, say); err != nil {
-			return 0, err
-		}
-		environment = append(environment, guest.DirVariable+"="+dir)
-	}
-	command, err := emuhost.Describe(program, flag.Args()[1:], environment)
+	dir, err := os.MkdirTemp("", "ramify-guest-")
 	if err != nil {
-		return 0, err
+		return err
 	}
-	for _, file := range files {
-		path, err := filepath.Abs(file)
-		if err != nil {
-			return 0, err
-		}
-		command.Files = append(command.Files, path)
+	l.Done = func() { _ = os.RemoveAll(dir) }
+	if len(images) == 0 {
+		images = []string{"busybox"}
 	}
-	return emuhost.Run(ctx, command)
+	if err := guest.Save(ctx, dir, images, say); err != nil {
+		return err
+	}
+	return os.Setenv(guest.DirVariable, dir)
 }
 
 func appendTo(list *[]string) func(string) error {

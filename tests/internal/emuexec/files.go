@@ -10,7 +10,7 @@ import (
 
 // provideGuestFiles sets the variables that name a Linux guest's files, unless they are set, if only to nothing. A file
 // that cannot be had is left to fail the tests that use it.
-func provideGuestFiles(ctx context.Context) {
+func provideGuestFiles(ctx context.Context, say func(string)) {
 	fromKernel := func(pick func(*guest.Kernel) (string, error)) func() (string, error) {
 		return func() (string, error) {
 			kernel, err := guest.FindKernel(ctx, say)

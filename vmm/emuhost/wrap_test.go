@@ -14,7 +14,7 @@ func TestDescribeBringsWhatATestNeeds(t *testing.T) {
 		t.Fatal(err)
 	}
 	kept := []string{"RAMIFY_TEST_KERNEL=" + dir + "/kernel", "RAMIFY_TEST_SEED=7", "GOTRACEBACK=all"}
-	c, err := Describe("pkg.test", []string{"-test.v"}, append([]string{"RAMIFY_HOST=emulated", "PATH=/opt", "LANG=C"}, kept...))
+	c, err := describe("pkg.test", []string{"-test.v"}, append([]string{"RAMIFY_HOST=emulated", "PATH=/opt", "LANG=C"}, kept...))
 	if err != nil || c.Path != dir+"/pkg.test" || c.Dir != dir || !slices.Equal(c.Args, []string{"-test.v"}) ||
 		!slices.Equal(c.Env, kept) || !slices.Equal(c.Files, []string{dir + "/testdata", dir + "/kernel"}) {
 		t.Fatalf("%+v, %v", c, err)
