@@ -5,10 +5,10 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/spf13/cobra"
 
+	"github.com/ramify-vmm/ramify/cmd/ramify/internal/printable"
 	"github.com/ramify-vmm/ramify/guest"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
@@ -92,7 +92,7 @@ func namesOf[T any](ctx context.Context, list func(context.Context) ([]T, error)
 	things, err := list(ctx)
 	for _, thing := range things {
 		// A shell takes each line for a name of its own.
-		if !strings.ContainsFunc(name(thing), unicode.IsControl) {
+		if printable.Line(name(thing)) == name(thing) {
 			names = append(names, name(thing))
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ramify-vmm/ramify/cmd/ramify/internal/printable"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
 )
@@ -35,9 +36,10 @@ ramify, and 127 in an image without Python.`,
 			if err != nil {
 				return err
 			}
-			err = a.show(e, func(w io.Writer) {
+			err = a.show(e, func(io.Writer) {
 				if e.Result != nil {
-					fmt.Fprintln(w, *e.Result)
+					// Set in columns, one wide cell would pad every other line.
+					fmt.Fprintln(a.stdout, printable.Text(*e.Result))
 				}
 				if e.Error != nil {
 					a.notices.say(*e.Error)

@@ -13,7 +13,6 @@ import (
 	"github.com/ramify-vmm/ramify/guest"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
-	"github.com/ramify-vmm/ramify/vmm/daemon"
 )
 
 // passesExitCode annotates the commands that exit with a guest command's code.
@@ -44,8 +43,7 @@ func (e *execFlags) addTo(cmd *cobra.Command) {
 	f.VarP(envFlag(&e.env), "env", "e", "set a variable; KEY alone passes on your own value")
 	f.StringVarP(&e.dir, "workdir", "w", "", "run the command in `DIR` (default the image's, or /)")
 	f.VarP(nameFlag(&e.user, "USER[:GROUP]"), "user", "u", "run the command as this user (default the image's, or root)")
-	f.Var(&parsed[time.Duration]{value: &e.timeout, kind: "TIME", parse: daemon.ParseDuration},
-		"timeout", "kill the command and all that it started after this long, such as 30s")
+	f.Var(durationFlag(&e.timeout), "timeout", "kill the command and all that it started after this long, such as 30s")
 }
 
 // splitCommand parts "TARGET [flags] [--] COMMAND...". Flags are ours up to the

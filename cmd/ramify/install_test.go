@@ -32,7 +32,7 @@ func TestNamesAreCompleted(t *testing.T) {
 	} {
 		t.Run(line, func(t *testing.T) {
 			fakeDaemon(t, map[string]string{
-				"GET /v1/sandboxes": `[{"name":"web"},{"name":"worker"},{"name":"db"},{"name":"w\nx"}]`,
+				"GET /v1/sandboxes": `[{"name":"web"},{"name":"worker"},{"name":"db"},{"name":"w\nx"},{"name":"w\u202e"}]`,
 				"GET /v1/snapshots": `[{"tag":"t1"}]`,
 				"GET /v1/images":    `[{"name":"mine"}]`,
 				"GET /v1/pools":     `[{"name":"warm"}]`,

@@ -10,6 +10,7 @@ import (
 	"math"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -38,7 +39,7 @@ func main() {
 		os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "ramify:", err)
+		newNotices(os.Stderr).say(err.Error())
 		os.Exit(codeFailure)
 	}
 }
@@ -53,7 +54,6 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	a := &app{stdin: stdin, stdout: stdout, notices: newNotices(stderr)}
 	root := a.root()
 	root.SetArgs(args)
-	root.SetOut(stdout)
 	root.SetErr(stderr)
 
 	cmd, err := root.ExecuteContextC(ctx)
@@ -124,6 +124,7 @@ A VM is addressed by its name, its id or a unique prefix of its id.`,
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON")
 	a.addDaemonFlags(root.PersistentFlags())
 	root.SetFlagErrorFunc(usageError)
+	root.SetOut(a.stdout)
 
 	section := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
@@ -137,5 +138,23 @@ A VM is addressed by its name, its id or a unique prefix of its id.`,
 	section("Branches and the store", a.branch(), a.suspend(), a.resume(), a.rollback(), a.snapshot(), a.image())
 	section("The daemon and its host", a.serve(), a.status(), a.shutdown(), a.doctor(), a.version(), a.guestFiles(), a.bench())
 	a.addCompletions(root)
+	addCobrasCommands(root)
 	return root
+}
+
+// addCobrasCommands adds those that cobra would add at the last moment, and without examples.
+func addCobrasCommands(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for path, example := range map[string]string{
+		"help":                  "ramify help snapshot push",
+		"completion":            "source <(ramify completion bash)",
+		"completion bash":       "source <(ramify completion bash)",
+		"completion zsh":        "source <(ramify completion zsh)",
+		"completion fish":       "ramify completion fish | source",
+		"completion powershell": "ramify completion powershell | Out-String | Invoke-Expression",
+	} {
+		cmd, _, _ := root.Find(strings.Fields(path)) // each has just been added
+		cmd.Example = "  " + example
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -78,17 +79,46 @@ func ramify(t *testing.T, line string) (code int, stdout, stderr string) {
 	return code, out.String(), errs.String()
 }
 
-func TestEveryCommandHasAnExample(t *testing.T) {
-	var visit func(*cobra.Command)
-	visit = func(cmd *cobra.Command) {
-		if !strings.Contains(cmd.Example, cmd.CommandPath()) {
-			t.Errorf("%s has no example of itself", cmd.CommandPath())
-		}
-		for _, sub := range cmd.Commands() {
-			visit(sub)
+// leaves returns the commands below cmd that have none below them.
+func leaves(cmd *cobra.Command) (all []*cobra.Command) {
+	for _, sub := range cmd.Commands() {
+		if all = append(all, leaves(sub)...); !sub.HasSubCommands() {
+			all = append(all, sub)
 		}
 	}
-	visit(new(app).root())
+	return all
+}
+
+func TestEveryCommandHasAnExample(t *testing.T) {
+	for _, leaf := range leaves(new(app).root()) {
+		for cmd := leaf; cmd != nil; cmd = cmd.Parent() {
+			_, help, _ := ramify(t, strings.TrimPrefix(cmd.CommandPath(), "ramify")+" --help")
+			if _, examples, _ := strings.Cut(help, "\nExamples:\n"); !strings.Contains(cmd.Example, cmd.CommandPath()) || !strings.HasPrefix(examples, cmd.Example) {
+				t.Errorf("%s shows no example of itself", cmd.CommandPath())
+			}
+		}
+	}
+}
+
+// An example's own words end at the first quote, redirection, pipe or "--".
+var exampleLine = regexp.MustCompile(`(?m)\bramify ([^'"<>|)\n]*?)( --$| -- |['"<>|)]|$)`)
+
+func TestExamplesNameRealCommandsAndFlags(t *testing.T) {
+	for _, leaf := range leaves(new(app).root()) {
+		for _, line := range exampleLine.FindAllStringSubmatch(leaf.Example+"\n"+leaf.Parent().Example, -1) {
+			words := strings.Fields(line[1])
+			if line[2] == "'" || line[2] == `"` {
+				words = append(words, "quoted")
+			}
+			cmd, rest, err := new(app).root().Find(words)
+			if err == nil {
+				err = cmd.ParseFlags(rest)
+			}
+			if err != nil || cmd.HasSubCommands() {
+				t.Errorf("%q: %v", line[0], err)
+			}
+		}
+	}
 }
 
 func TestIDsAloneGoToStandardOutput(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/ramify-vmm/ramify/cmd/ramify/internal/printable"
+	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
 // show prints a result: v as JSON, or what text writes, with tabs between columns.
@@ -51,11 +52,15 @@ func (a *app) showStream(key string, follow bool, fill func(io.Writer) error) er
 		w := transform.NewWriter(pieces, unicode.UTF8.NewDecoder())
 		return errors.Join(fill(w), w.Close())
 	}
-	var all strings.Builder
+	var all api.Collector
 	if err := fill(&all); err != nil {
 		return err
 	}
-	return a.showJSON(map[string]string{key: all.String()})
+	kept := api.Collected(&all, &api.Collector{}, api.Exit{})
+	if kept.Truncated {
+		return fmt.Errorf("the %s is over the limit of %d MiB for one object; add -f, or leave out --json", key, api.MaxCollectedOutput>>20)
+	}
+	return a.showJSON(map[string]string{key: kept.Stdout})
 }
 
 // jsonPieces prints each write as a JSON object on a line of its own.

@@ -3,30 +3,10 @@ package main
 import (
 	"strings"
 	"testing"
-	"unicode"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/daemon"
 )
-
-func TestAGuestsTextCarriesNoControlCodes(t *testing.T) {
-	const text = `"x\u001b]52;c;AA\u0007\u009b2J\r\u007f"`
-	fakeDaemon(t, map[string]string{
-		"GET /v1/sandboxes":           `[{"id":"1","state":"panicked","reason":` + text + `}]`,
-		"GET /v1/history":             `[{"id":"1","end_reason":"panicked","end_detail":` + text + `}]`,
-		"GET /v1/pools":               `[{"error":` + text + `}]`,
-		"POST /v1/sandboxes":          `[{"state":"failed","reason":` + text + `}]`,
-		"POST /v1/sandboxes/a/eval":   `{"result":` + text + `}`,
-		"POST /v1/sandboxes/bad/eval": `{"error":` + text + `,"exit_code":1}`,
-	})
-	for _, line := range []string{"ls", "ls --json", "ls --all", "pool ls", "resume t --partial", "eval a 1", "eval bad 1"} {
-		_, stdout, stderr := ramify(t, line)
-		shown := strings.ReplaceAll(stdout+stderr, "\n", "")
-		if !strings.Contains(shown, "]52;c;AA") || strings.ContainsFunc(shown, unicode.IsControl) {
-			t.Errorf("%s printed %q", line, shown)
-		}
-	}
-}
 
 func TestEachChildsResultIsReported(t *testing.T) {
 	fakeDaemon(t, map[string]string{"POST /v1/sandboxes": `[{"state":"failed","reason":"it hung"},

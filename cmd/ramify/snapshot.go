@@ -14,7 +14,6 @@ import (
 	"github.com/ramify-vmm/ramify/guest/size"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
-	"github.com/ramify-vmm/ramify/vmm/daemon"
 )
 
 func (a *app) snapshot() *cobra.Command {
@@ -66,7 +65,7 @@ first, and --ready is tried until it succeeds. Both are lines for the guest's sh
 	addCaptureFlags(cmd, &req)
 	cmd.Flags().Var(nameFlag(&run, "CMD"), "run", "start this in the guest first")
 	cmd.Flags().Var(nameFlag(&ready, "CMD"), "ready", "wait until this succeeds in the guest")
-	cmd.Flags().Var(&parsed[time.Duration]{value: &timeout, kind: "TIME", parse: daemon.ParseDuration}, "timeout", "give up on --run and --ready after this long (default 5m)")
+	cmd.Flags().Var(durationFlag(&timeout), "timeout", "give up on --run and --ready after this long (default 5m)")
 	a.addTimingsFlag(cmd)
 	return cmd
 }

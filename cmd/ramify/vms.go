@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ramify-vmm/ramify/cmd/ramify/internal/printable"
-	"github.com/ramify-vmm/ramify/cmd/ramify/internal/tty"
 	"github.com/ramify-vmm/ramify/vmm/client"
 )
 
@@ -17,12 +16,12 @@ func (a *app) logs() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "logs VM",
 		Short: "Print a VM's console",
-		Long:  "Print a VM's console. On a terminal, its control codes are replaced.",
+		Long:  "Print a VM's console. Its control codes are replaced, and with --json escaped.",
 		Example: `  ramify logs a
   ramify logs -f a`,
 		Args: arity(1, 1),
 		RunE: a.withDaemon(func(ctx context.Context, c *client.Client, args []string) error {
-			if !a.json && tty.File(a.stdout) != nil {
+			if !a.json {
 				w := printable.Writer(a.stdout)
 				return errors.Join(c.Logs(ctx, args[0], w, follow), w.Close())
 			}

@@ -9,11 +9,13 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
 
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/internal/unixsock"
 )
@@ -107,4 +109,27 @@ func TestArgumentsAreNeverAlteredOnTheWay(t *testing.T) {
 	if _, err := c.Exec(t.Context(), "a", Command{Args: []string{"rm", "caf\xe9"}}); err == nil || !strings.Contains(err.Error(), "UTF-8") {
 		t.Fatalf("got %v", err)
 	}
+}
+
+func TestAnAnswerIsBounded(t *testing.T) {
+	for size, want := range map[int]error{100: nil, 101: errLongAnswer} {
+		if _, err := io.ReadAll(&bounded{strings.NewReader(strings.Repeat(" ", size)), 100}); !errors.Is(err, want) {
+			t.Errorf("%d bytes: got %v, want %v", size, err, want)
+		}
+	}
+	capped.Run(t, 5*maxAnswer, func() {
+		for _, kind := range []string{"application/json", api.EventStream} {
+			c := fakeDaemon(t, func(w http.ResponseWriter, _ *http.Request) {
+				w.Header().Set("Content-Type", kind)
+				_, err := io.WriteString(w, `{"error":"`)
+				for more := []byte(strings.Repeat("x", 1<<20)); err == nil; {
+					_, err = w.Write(more)
+				}
+			})
+			if _, err := c.Status(t.Context()); !errors.Is(err, errLongAnswer) {
+				t.Errorf("%s without end: %v", kind, err)
+			}
+			runtime.GC()
+		}
+	})
 }

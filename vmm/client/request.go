@@ -15,6 +15,12 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
+// maxAnswer bounds an answer that is decoded whole. The largest is a command's collected
+// output, in which a byte can take six.
+const maxAnswer = 256 << 20
+
+var errLongAnswer = fmt.Errorf("it is over the limit of %d MiB", maxAnswer>>20)
+
 // A path is the elements of a URL's path, unescaped, and its query.
 type path struct {
 	elements []string
@@ -138,7 +144,7 @@ func (c *Client) do(req *http.Request, out any) error {
 	if resp.Header.Get("Content-Type") == api.EventStream {
 		status, body, err = c.follow(resp.Body)
 	} else {
-		body, err = io.ReadAll(resp.Body)
+		body, err = io.ReadAll(&bounded{resp.Body, maxAnswer})
 	}
 	switch {
 	case err != nil:
@@ -156,8 +162,10 @@ func (c *Client) do(req *http.Request, out any) error {
 
 // follow reports the progress in an event stream and returns its result.
 func (c *Client) follow(stream io.Reader) (status int, body []byte, err error) {
-	events := json.NewDecoder(stream)
+	limited := &bounded{r: stream}
+	events := json.NewDecoder(limited)
 	for {
+		limited.left = maxAnswer
 		var raw json.RawMessage
 		event := api.Event{Body: &raw}
 		if err := events.Decode(&event); err != nil {
@@ -170,6 +178,20 @@ func (c *Client) follow(stream io.Reader) (status int, body []byte, err error) {
 			c.Progress(*event.Progress)
 		}
 	}
+}
+
+// A bounded reader fails where [io.LimitReader] would feign the end.
+type bounded struct {
+	r    io.Reader
+	left int
+}
+
+func (b *bounded) Read(p []byte) (int, error) {
+	n, err := b.r.Read(p)
+	if b.left -= n; b.left < 0 {
+		return 0, errLongAnswer
+	}
+	return n, err
 }
 
 func refusal(status int, body []byte) error {

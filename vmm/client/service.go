@@ -52,10 +52,10 @@ func (c *Client) WarmUp(ctx context.Context, vm string, s Service) (err error) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removeTimeout)
 	defer cancel()
-	var output strings.Builder
+	var output api.Collector          // the guest decides how much there is
 	_, _ = c.KillJob(ctx, vm, job.ID) // both only add to a failure
 	_ = c.JobOutput(ctx, vm, job.ID, &output, false)
-	return withLastWords(err, "the service", output.String())
+	return withLastWords(err, "the service", api.Collected(&output, &api.Collector{}, api.Exit{}).Stdout)
 }
 
 // awaitService also returns what the check printed last.
