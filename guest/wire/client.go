@@ -55,6 +55,7 @@ func (c Client) do(ctx context.Context, cl call) error {
 		done:   make(chan struct{}),
 	}
 	defer x.close()
+	x.frames.admit = func(k kind, length int) error { return cl.admit(ctx, k, length) }
 
 	// Encoding follows the dial, so that a time of day in the request is fresh.
 	request, err := encode(cl.request)

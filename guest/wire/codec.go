@@ -91,7 +91,7 @@ func text(c *codec, v *string) {
 func label(c *codec, v *string) {
 	text(c, v)
 	if c.decoding {
-		*v = printable(*v)
+		*v = Printable(*v)
 	}
 }
 

@@ -13,7 +13,8 @@
 // where its command has to go on.
 //
 // The host trusts nothing that it reads: frames and lists are bounded, and text that describes
-// the guest or its errors is stripped of control codes.
+// the guest or its errors is made [Printable]. What a caller asks for, such as output or the name
+// of a file, arrives as it is.
 package wire
 
 const (

@@ -2,9 +2,7 @@ package wire
 
 import (
 	"errors"
-	"strings"
 	"syscall"
-	"unicode"
 )
 
 var (
@@ -40,26 +38,7 @@ func (e *GuestError) fields(c *codec) {
 }
 
 func asGuestError(err error) *GuestError {
-	e := &GuestError{Message: printable(err.Error())}
+	e := &GuestError{Message: Printable(err.Error())}
 	e.Errno, _ = errors.AsType[syscall.Errno](err)
 	return e
-}
-
-const maxLabel = 1024
-
-// printable makes a guest's text safe for a terminal or a log. It keeps both ends of a long
-// text, since an error gives its cause last.
-func printable(s string) string {
-	if len(s) > maxLabel {
-		s = s[:maxLabel/2] + "..." + s[len(s)-maxLabel/2+len("..."):]
-	}
-	return strings.Map(func(r rune) rune {
-		switch {
-		case unicode.IsSpace(r):
-			return ' '
-		case r == unicode.ReplacementChar || !unicode.IsPrint(r):
-			return '?'
-		}
-		return r
-	}, s)
 }

@@ -12,7 +12,7 @@ type Evaluation struct {
 }
 
 func (e *Evaluation) fields(c *codec) {
-	number(c, &e.Code)
+	exitCode(c, &e.Code)
 	text(c, &e.Value)
 	label(c, &e.Error)
 }

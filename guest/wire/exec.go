@@ -154,9 +154,12 @@ func (s *WindowSize) fields(c *codec) {
 }
 
 func (r *Result) fields(c *codec) {
-	number(c, &r.Code)
+	exitCode(c, &r.Code)
 	flag(c, &r.TimedOut)
-	if r.Code < 0 || r.Code > 255 {
+}
+
+func exitCode(c *codec, code *int) {
+	if number(c, code); *code < 0 || *code > 255 {
 		c.fail()
 	}
 }

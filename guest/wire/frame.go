@@ -18,6 +18,7 @@ const (
 	headerSize = 6
 	maxPayload = 4 << 20
 	maxChunk   = 32 << 10 // of a stream, in one frame
+	maxAnswer  = 64 << 10 // of a guest's last frame, unless its call is bulky
 	readAhead  = 512      // enough to take a small call's frames in one read
 )
 
@@ -71,6 +72,7 @@ type framer struct {
 	r       *bufio.Reader
 	header  [headerSize]byte
 	payload []byte
+	admit   func(k kind, length int) error // if set, judges a frame before its payload is read
 
 	mu  sync.Mutex
 	w   io.Writer // guarded by mu
@@ -103,7 +105,13 @@ func (f *framer) receive() (kind, []byte, error) {
 	}
 	length := binary.LittleEndian.Uint32(f.header[2:])
 	if length > maxPayload {
-		return 0, nil, fmt.Errorf("%w: a frame of %d bytes is over the limit of %d", ErrProtocol, length, maxPayload)
+		return 0, nil, overlong(int(length), maxPayload)
+	}
+	k := kind(f.header[1])
+	if f.admit != nil {
+		if err := f.admit(k, int(length)); err != nil {
+			return 0, nil, err
+		}
 	}
 	// The buffer grows with what arrives, not with what the header claims.
 	f.payload = f.payload[:0]
@@ -114,7 +122,11 @@ func (f *framer) receive() (kind, []byte, error) {
 			return 0, nil, err
 		}
 	}
-	return kind(f.header[1]), f.payload, nil
+	return k, f.payload, nil
+}
+
+func overlong(length, limit int) error {
+	return fmt.Errorf("%w: a frame of %d bytes is over the limit of %d", ErrProtocol, length, limit)
 }
 
 func (f *framer) fill(p []byte) error {

@@ -3,17 +3,18 @@ package wire
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"io"
 	"io/fs"
+	"math"
 	"net"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
-	"unicode"
-	"unicode/utf8"
 )
 
 var anyCommand = Command{Args: []string{"true"}}
@@ -69,7 +70,7 @@ func TestGuestErrorsAreMadePrintable(t *testing.T) {
 		"\x1b[2Jgone\a":                        "?[2Jgone?",
 		"two\r\nlines":                         "two  lines",
 		"\u009b31m \u202eevil \xff na\u00efve": "?31m ?evil ? na\u00efve",
-		strings.Repeat("a", 1<<20) + ": why":   strings.Repeat("a", 512) + "..." + strings.Repeat("a", 504) + ": why",
+		strings.Repeat("a", 1<<15) + ": why":   strings.Repeat("a", 512) + "..." + strings.Repeat("a", 504) + ": why",
 	} {
 		failure := GuestError{Message: says, Errno: syscall.ENOENT}
 		_, err := scripted(messageFrame(t, kindFailure, failure.fields)).Ping(t.Context())
@@ -115,43 +116,118 @@ func TestHungGuestCannotHoldACall(t *testing.T) {
 	}
 }
 
-// FuzzClient feeds a guest's bytes to each kind of call.
-func FuzzClient(f *testing.F) {
-	jobs := []Job{{ID: "1", Args: []string{"a", "b"}, Started: time.Unix(1, 2), Done: true}}
-	entries := []DirEntry{{Name: "a", Size: 3, Mode: 0o644}}
-	for _, m := range []message{
-		(&Result{Code: 124, TimedOut: true}).fields,
-		(&Info{PID: 1, Language: "go", NumPy: "\x1b[0m"}).fields,
-		(&Evaluation{Code: 1, Error: "a\nb"}).fields,
-		jobList(&jobs),
-		func(c *codec) { list(c, &entries, dirEntryFields) },
+func TestFramesAreBoundedByWhatTheCallNeeds(t *testing.T) {
+	for _, c := range []struct {
+		call  string
+		kind  kind
+		limit int
+	}{
+		{"Exec", kindStdout, maxChunk}, {"ReadFile", kindStdout, maxChunk}, {"ListDir", kindStderr, maxChunk},
+		{"Exec", kindReply, maxAnswer}, {"Renew", kindReply, maxAnswer}, {"Jobs", kindFailure, maxAnswer},
+		{"ListDir", kindReply, maxPayload}, {"Jobs", kindReply, maxPayload}, {"Eval", kindReply, maxPayload},
 	} {
-		f.Add(slices.Concat(frame(kindStdout, []byte("out")), frame(kindCredit, nil), messageFrame(f, kindReply, m)))
+		for _, length := range []int{c.limit, c.limit + 1} {
+			// Zeros are a sound message of any kind.
+			says := slices.Concat(frame(c.kind, make([]byte, length)), frame(kindReply, make([]byte, 8)))
+			var err error
+			used := allocated(func() { _, err = calls[c.call](t.Context(), scripted(says), io.Discard) })
+			if refused := errors.Is(err, ErrProtocol); refused != (length > c.limit) || errors.Is(err, ErrBroken) {
+				t.Errorf("%s, with a frame of kind %d and %d bytes: %v", c.call, c.kind, length, err)
+			} else if refused && used > 1<<20 || used > 8*maxPayload {
+				t.Errorf("%s took %d bytes for a frame of %d", c.call, used, length)
+			}
+		}
 	}
-	f.Add(messageFrame(f, kindFailure, (&GuestError{Message: "no\x00\x9b", Errno: syscall.EIO}).fields))
-	f.Add([]byte{version, byte(kindStderr), 0, 0, 0x40, 0})
+}
 
-	f.Fuzz(func(t *testing.T, says []byte) {
-		c, ctx := scripted(says), t.Context()
-		var out bytes.Buffer
-		result, execErr := c.Exec(ctx, Command{Args: []string{"a"}, Stdin: strings.NewReader("in"), Stdout: &out, Stderr: &out})
-		if out.Len() > len(says) || result.Code < 0 || result.Code > 255 {
-			t.Errorf("%d bytes gave %d bytes of output and %+v", len(says), out.Len(), result)
-		}
-		info, pingErr := c.Ping(ctx)
-		evaluation, evalErr := c.Eval(ctx, "1")
-		_, jobsErr := c.Jobs(ctx)
-		_, listErr := c.ListDir(ctx, "/")
-		shown := []string{info.Language, info.NumPy, evaluation.Error}
-		for _, err := range []error{execErr, pingErr, evalErr, jobsErr, listErr} {
-			if err != nil {
-				shown = append(shown, err.Error())
+func TestListsAreWholeUpToTheirLimits(t *testing.T) {
+	for call, c := range map[string]struct{ limit, zerosEach int }{"ListDir": {MaxDirEntries, 7}, "Jobs": {MaxJobs, 7}} {
+		for _, n := range []int{c.limit, c.limit + 1, math.MaxInt} {
+			says := frame(kindReply, append(binary.AppendVarint(nil, int64(n)), make([]byte, (c.limit+1)*c.zerosEach)...))
+			var err error
+			used := allocated(func() { _, err = calls[call](t.Context(), scripted(says), io.Discard) })
+			if n == c.limit && err != nil || n > c.limit && !errors.Is(err, ErrProtocol) || used > 64<<20 {
+				t.Errorf("%s with %d items: %v, after %d bytes", call, n, err, used)
 			}
 		}
-		for _, s := range shown {
-			if len(s) > maxLabel || !utf8.ValidString(s) || strings.ContainsFunc(s, unicode.IsControl) {
-				t.Errorf("unfit to show: %q", s)
-			}
+	}
+}
+
+func TestARequestFitsOneFrame(t *testing.T) {
+	const lengthBytes = 4
+	client := scripted(frame(kindReply, make([]byte, 3)))
+	if _, err := client.Eval(t.Context(), strings.Repeat("1", maxPayload-lengthBytes)); err != nil {
+		t.Error(err)
+	}
+	if _, err := client.Eval(t.Context(), strings.Repeat("1", maxPayload-lengthBytes+1)); !errors.Is(err, ErrTooLarge) {
+		t.Errorf("one byte more: %v", err)
+	}
+}
+
+func TestABulkyAnswerIsNotReadPastItsBudget(t *testing.T) {
+	errPoor, asked := errors.New("no room"), 0
+	ctx := WithBudget(t.Context(), func(bytes int) error {
+		asked = bytes
+		return errPoor
+	})
+	header := frame(kindReply, make([]byte, 1000))[:headerSize]
+	if _, err := scripted(header).ListDir(ctx, "/"); !errors.Is(err, errPoor) || asked != 1000 {
+		t.Errorf("got %v, having asked for %d bytes", err, asked)
+	}
+}
+
+func TestEndlessOutputTakesNoMemory(t *testing.T) {
+	const frames = 8192 // 256 MiB
+	one, sent := frame(kindStdout, make([]byte, maxChunk)), 0
+	client := connect(t, func(conn net.Conn) {
+		_, _, err := newFramer(conn).receive()
+		for ; err == nil; _, err = conn.Write(one) {
 		}
 	})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var err error
+	used := allocated(func() {
+		err = client.ReadFile(ctx, "/", writerFunc(func(p []byte) (int, error) {
+			if sent++; sent == frames {
+				cancel()
+			}
+			return len(p), nil
+		}))
+	})
+	if !errors.Is(err, context.Canceled) || used > 1<<20 {
+		t.Errorf("got %v, after %d bytes", err, used)
+	}
+}
+
+func TestAGuestCannotKeepTheHostSettingItsClock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		liar, dials := scripted(frame(kindReply, binary.AppendVarint(nil, int64(-time.Hour)))), 0
+		client := Client{Dial: func(ctx context.Context) (io.ReadWriteCloser, error) {
+			if dials++; dials > 100 {
+				return nil, errors.New("asked too often")
+			}
+			return liar.Dial(ctx)
+		}}
+		if err := client.SetClock(t.Context()); !errors.Is(err, ErrProtocol) {
+			t.Errorf("got %v after %d calls", err, dials)
+		}
+	})
+}
+
+func TestInputIsTakenUpToItsWindow(t *testing.T) {
+	in := newInbox(nil)
+	if err := in.put(make([]byte, inputWindow)); err != nil {
+		t.Error(err)
+	}
+	if err := in.put([]byte{0}); !errors.Is(err, ErrProtocol) {
+		t.Errorf("one byte more: %v", err)
+	}
+}
+
+func TestPrintableKeepsALineUpToItsLimit(t *testing.T) {
+	line := strings.Repeat("a", maxLabel)
+	if got := Printable(line + "b"); Printable(line) != line || len(got) != maxLabel || !strings.HasSuffix(got, "ab") {
+		t.Errorf("one byte more gives %q", got)
+	}
 }

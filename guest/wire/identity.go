@@ -87,7 +87,12 @@ func (c Client) stepClock(ctx context.Context, k kind, rest message) error {
 					rest(c)
 				}
 			},
-			reply: func(c *codec) { number(c, &spent) },
+			reply: func(c *codec) {
+				// Less than no time would have the host ask again without a pause.
+				if number(c, &spent); spent < 0 {
+					c.fail()
+				}
+			},
 		})
 		if err != nil || time.Since(sent)-spent <= clockTolerance {
 			return err

@@ -95,7 +95,11 @@ func (c Client) jobCall(ctx context.Context, cl call) (Job, error) {
 }
 
 func jobList(jobs *[]Job) message {
-	return func(c *codec) { list(c, jobs, jobFields) }
+	return func(c *codec) {
+		if list(c, jobs, jobFields); len(*jobs) > MaxJobs {
+			c.fail()
+		}
+	}
 }
 
 func (s *session) job(ctx context.Context, jobs Jobs, payload []byte) (message, error) {
