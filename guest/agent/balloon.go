@@ -52,7 +52,7 @@ func (b *balloon) start(newTree func() (tree, error), warn func(error)) func() (
 	go func() {
 		defer b.module.Close()
 		b.await(func() bool { return freedBytes() >= due }, hasChildren, time.Sleep)
-		if err := control(b.module, func(fd int) error { return unix.FinitModule(fd, "", 0) }); err != nil {
+		if err := insertOpenModule(b.module); err != nil {
 			warn(fmt.Errorf("freed memory stays with the guest, since the balloon's driver cannot be loaded: %w", err))
 		}
 	}()

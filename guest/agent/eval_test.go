@@ -27,9 +27,14 @@ func TestEval(t *testing.T) {
 	g.expectEval("1 / 0", wire.Evaluation{Code: 1, Error: "ZeroDivisionError: division by zero"})
 	g.expectEval("1 +", wire.Evaluation{Code: 1, Error: "SyntaxError"})
 	g.expectEval("raise SystemExit", wire.Evaluation{Code: 1, Error: "SystemExit"})
-	g.expectEval("x * (1 << 20)", wire.Evaluation{Code: 1, Error: "limit"})
 	g.expectEval("os._exit(9)", wire.Evaluation{Code: 9, Error: "Python ended"})
 	g.expectEval("x", wire.Evaluation{Code: 1, Error: "NameError"})
+}
+
+func TestAValueIsWholeUpToItsLimit(t *testing.T) {
+	g, letters := newGuest(t), maxAnswer-len("''")
+	g.expectEval(fmt.Sprint("'a' * ", letters), wire.Evaluation{Value: "'" + strings.Repeat("a", letters) + "'"})
+	g.expectEval(fmt.Sprint("'a' * ", letters+1), wire.Evaluation{Code: 1, Error: "limit"})
 }
 
 func TestEvalWithoutPython(t *testing.T) {

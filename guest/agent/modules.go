@@ -40,5 +40,9 @@ func insertModule(path string) error {
 		return err
 	}
 	defer f.Close()
+	return insertOpenModule(f)
+}
+
+func insertOpenModule(f *os.File) error {
 	return control(f, func(fd int) error { return unix.FinitModule(fd, "", 0) })
 }

@@ -28,7 +28,7 @@ func joinNetwork() error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := raiseCard(); errors.Is(err, unix.ENODEV) {
+	if err := raiseInterface(networkCard, unix.IFF_NOARP, wire.GuestAddr().AsSlice()); errors.Is(err, unix.ENODEV) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("bring up %s: %w", networkCard, err)
@@ -39,24 +39,27 @@ func joinNetwork() error {
 	return coverInEtc("resolv.conf", "nameserver "+wire.ResolverAddr().String()+"\n")
 }
 
-func raiseCard() error {
+// raiseInterface gives an interface its address in the guest's subnet, if it takes one, and brings it up.
+func raiseInterface(name string, flags uint16, address []byte) error {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
 	defer closeAll(fd)
-	request, err := unix.NewIfreq(networkCard)
+	request, err := unix.NewIfreq(name)
 	if err != nil {
 		return err
 	}
-	set := func(what uint, address []byte) error {
-		return errors.Join(request.SetInet4Addr(address), unix.IoctlIfreq(fd, what, request))
+	set := func(what uint, value []byte) error {
+		return errors.Join(request.SetInet4Addr(value), unix.IoctlIfreq(fd, what, request))
 	}
-	// Setting the address resets the mask.
-	if err := errors.Join(set(unix.SIOCSIFADDR, wire.GuestAddr().AsSlice()), set(unix.SIOCSIFNETMASK, net.CIDRMask(wire.SubnetBits, 32))); err != nil {
-		return err
+	if address != nil {
+		// Setting the address resets the mask.
+		if err := errors.Join(set(unix.SIOCSIFADDR, address), set(unix.SIOCSIFNETMASK, net.CIDRMask(wire.SubnetBits, 32))); err != nil {
+			return err
+		}
 	}
-	request.SetUint16(unix.IFF_UP | unix.IFF_NOARP)
+	request.SetUint16(unix.IFF_UP | flags)
 	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
 }
 

@@ -62,19 +62,5 @@ func prepareSystem() error {
 	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 20}); err != nil {
 		return fmt.Errorf("raise the limit on open files: %w", err)
 	}
-	return os.NewSyscallError("bring up the loopback interface", raiseLoopback())
-}
-
-func raiseLoopback() error {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer closeAll(fd)
-	request, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	request.SetUint16(unix.IFF_UP)
-	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
+	return os.NewSyscallError("bring up the loopback interface", raiseInterface("lo", 0, nil))
 }
