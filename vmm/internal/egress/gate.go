@@ -20,13 +20,16 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/internal/outside"
 )
 
-// HostName is what a guest calls the host's loopback.
-const HostName = "host.ramify.internal"
+// hostName is what a guest calls the host's loopback.
+const hostName = "host.ramify.internal"
 
 const (
 	maxLeases = 512
 	// leaseTime is long because programs keep an address well past its TTL.
 	leaseTime = 24 * time.Hour
+
+	// Each new lease is a write to the host's disk. Past a burst, a VM gets so many a second.
+	leaseBurst, leaseRate = 128, 10
 
 	// A VM's refusals are logged in a burst of so many, and then one in each interval.
 	logBurst    = 20
@@ -59,9 +62,9 @@ type Config struct {
 
 // A Gate is one guest's only way out. It is safe for concurrent use.
 type Gate struct {
-	cfg    Config
-	policy policy
-	lines  *rate.Limiter
+	cfg           Config
+	policy        policy
+	lines, writes *rate.Limiter
 
 	mu       sync.Mutex
 	leases   []Lease // guarded by mu; oldest first
@@ -74,7 +77,10 @@ func NewGate(cfg Config) (*Gate, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Gate{cfg: cfg, policy: p, leases: cfg.Leases, lines: rate.NewLimiter(rate.Every(logInterval), logBurst)}, nil
+	return &Gate{
+		cfg: cfg, policy: p, leases: cfg.Leases,
+		lines: rate.NewLimiter(rate.Every(logInterval), logBurst), writes: rate.NewLimiter(leaseRate, leaseBurst),
+	}, nil
 }
 
 // Dial connects to addr if the rules allow it. It dials the very address that it has judged.
@@ -109,7 +115,7 @@ func (g *Gate) Dial(ctx context.Context, network string, addr netip.AddrPort) (n
 // Resolve returns a name's addresses. A name that is refused does not exist, and goes no further.
 func (g *Gate) Resolve(ctx context.Context, name string) ([]netip.Addr, error) {
 	switch name = strings.ToLower(strings.TrimSuffix(name, ".")); {
-	case name == HostName:
+	case name == hostName:
 		return []netip.Addr{wire.GatewayAddr()}, nil
 	case name == "localhost", strings.HasSuffix(name, ".localhost"):
 		return []netip.Addr{loopback}, nil
@@ -117,7 +123,7 @@ func (g *Gate) Resolve(ctx context.Context, name string) ([]netip.Addr, error) {
 		return []netip.Addr{wire.GuestAddr()}, nil
 	}
 	if why := g.policy.judgeName(name); why != nil {
-		return nil, errors.Join(g.refuse("dns", fmt.Sprintf("%.255s", name), why), fs.ErrNotExist)
+		return nil, errors.Join(g.refuse("dns", wire.Printable(fmt.Sprintf("%.255s", name)), why), fs.ErrNotExist)
 	}
 	ctx, cancel := context.WithTimeout(ctx, outsideTimeout)
 	defer cancel()
@@ -128,17 +134,17 @@ func (g *Gate) Resolve(ctx context.Context, name string) ([]netip.Addr, error) {
 	for i := range addrs {
 		addrs[i] = addrs[i].Unmap()
 	}
-	if g.policy.mentions(name) {
-		g.lease(name, addrs)
+	if g.policy.mentions(name) && g.lease(name, addrs) {
+		err = errors.Join(err, g.writes.Wait(ctx))
 	}
 	return addrs, err
 }
 
 // lease leaves a lease that has half its time left alone, so that most queries write nothing.
-func (g *Gate) lease(name string, addrs []netip.Addr) {
+func (g *Gate) lease(name string, addrs []netip.Addr) (changed bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	leases, changed := slices.Clone(g.leases), false
+	leases := slices.Clone(g.leases)
 	for _, addr := range addrs {
 		same := func(l Lease) bool { return l.Name == name && l.Addr == addr }
 		if i := slices.IndexFunc(leases, same); i < 0 || time.Until(leases[i].Until) < leaseTime/2 {
@@ -149,6 +155,7 @@ func (g *Gate) lease(name string, addrs []netip.Addr) {
 		g.leases = leases[max(0, len(leases)-maxLeases):]
 		g.cfg.Remember(g.leases)
 	}
+	return changed
 }
 
 func (g *Gate) namesOf(addr netip.Addr) (names []string) {

@@ -2,14 +2,19 @@ package egress
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
+	"fmt"
 	"io/fs"
 	"log/slog"
 	"net"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
@@ -149,15 +154,111 @@ func TestMerge(t *testing.T) {
 	}
 }
 
-func FuzzRule(f *testing.F) {
-	for _, seed := range []string{"*.a.test:1-2", "[::1]:80", "10.0.2.2/32", ":25", "host"} {
-		f.Add(seed)
+func TestRulesAreTakenUpToTheirLimit(t *testing.T) {
+	var rules []string
+	for port := range maxRules + 1 {
+		rules = append(rules, fmt.Sprint(":", port+1))
 	}
-	f.Fuzz(func(t *testing.T, text string) {
-		if r, err := parseRule(text); err == nil {
-			if again, err := parseRule(r.String()); err != nil || again != r {
-				t.Errorf("%q is spelt %q, which reads as %v, %v", text, r, again, err)
+	full := api.Egress{Allow: rules[:maxRules], Deny: rules[:maxRules]}
+	if _, err := Merge(full, full); err != nil {
+		t.Error(err)
+	}
+	for _, more := range []api.Egress{{Allow: rules[maxRules:]}, {Deny: rules[maxRules:]}} {
+		if _, err := Merge(full, more); err == nil || !strings.Contains(err.Error(), "may have 256") {
+			t.Errorf("%+v more: %v", more, err)
+		}
+	}
+}
+
+func TestLeasesAreBoundedInNumberAndTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := new(world).gate(t, api.Egress{})
+		addr := netip.MustParseAddr("203.0.113.1")
+		want := func(n int, oldest string) {
+			t.Helper()
+			if names := g.namesOf(addr); len(names) != n || n > 0 && names[0] != oldest {
+				t.Errorf("%d names are leased, want %d from %q on", len(names), n, oldest)
 			}
+		}
+		for i := range maxLeases {
+			g.lease(fmt.Sprint("n", i), []netip.Addr{addr})
+		}
+		want(maxLeases, "n0")
+		g.lease("more", []netip.Addr{addr})
+		time.Sleep(leaseTime - 1)
+		want(maxLeases, "n1")
+		time.Sleep(time.Nanosecond)
+		want(0, "")
+	})
+}
+
+func TestNewNamesCannotKeepTheDiskBusy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, began := new(world).gate(t, api.Egress{Allow: []string{"pkg.test"}}), time.Now()
+		for i, names := range []int{leaseBurst, leaseRate} {
+			for range names {
+				g.leases = nil // so that the name is new
+				if _, err := g.Resolve(t.Context(), "pkg.test"); err != nil {
+					t.Fatal(err)
+				}
+			}
+			if got := time.Since(began).Round(time.Millisecond); got != time.Duration(i)*time.Second {
+				t.Errorf("%d more names are resolved after %v", names, got)
+			}
+		}
+	})
+}
+
+func TestRefusalsCannotFloodTheLog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := new(world)
+		g := w.gate(t, api.Egress{})
+		for _, want := range []int{logBurst, logBurst + 1} {
+			for range 1000 {
+				_, _ = g.Resolve(t.Context(), "a\x1b\u009b\u202eb")
+			}
+			if got := strings.Count(w.log.String(), "to=a???b"); got != want {
+				t.Errorf("%d lines, want %d:\n%.500s", got, want, w.log.String())
+			}
+			time.Sleep(logInterval)
+		}
+	})
+}
+
+// FuzzRules checks that rules keep their meaning in their one spelling, in which they are
+// stored, and that none opens what it must not.
+func FuzzRules(f *testing.F) {
+	f.Add(true, "*.pkg.test:1-90 [::1]:80 10.0.2.2/32", ":25 host", "inward.pkg.test", uint32(0x0a010101), uint16(80))
+	f.Add(false, "HOST:8080 0.0.0.0/0 ::ffff:10.0.0.0/104", "other.test. 203.0.113.0/31", "pkg.test.", uint32(0x0a000202), uint16(8080))
+	f.Add(false, "pkg.test:443", "", "pkg.test", uint32(0xcb007101), uint16(443))
+	f.Fuzz(func(t *testing.T, public bool, allow, deny, name string, ip uint32, port uint16) {
+		given := api.Egress{Net: api.NetNone, Allow: strings.Fields(allow), Deny: strings.Fields(deny)}
+		if public {
+			given.Net = api.NetPublic
+		}
+		stored, err := Merge(api.Egress{}, given)
+		if err != nil {
+			return
+		}
+		w := new(world)
+		g := w.gate(t, stored)
+		if p, _ := parse(given); !reflect.DeepEqual(p, g.policy) {
+			t.Fatalf("%+v is stored as %+v, which means something else", given, stored)
+		}
+		_, _ = g.Resolve(t.Context(), name)
+		if !public && len(stored.Allow) == 0 && len(w.asked) > 0 {
+			t.Errorf("asked for %q", w.asked)
+		}
+		addr := netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, ip)))
+		if _, err := g.Dial(t.Context(), "tcp", netip.AddrPortFrom(addr, port)); !errors.Is(err, errDialled) {
+			return
+		}
+		to := netip.MustParseAddrPort(w.dialled[0])
+		inward := to.Addr().IsLoopback() || to.Addr().IsPrivate() || to.Addr().IsLinkLocalUnicast()
+		denied := slices.ContainsFunc(g.policy.deny, func(r rule) bool { return r.covers(to, g.namesOf(to.Addr())) })
+		named := slices.ContainsFunc(g.policy.allow, func(r rule) bool { return r.covers(to, nil) && r.addrs.Bits() >= 8 })
+		if denied || inward && !named || !public && len(stored.Allow) == 0 || to.Addr().IsMulticast() || to.Addr().IsUnspecified() {
+			t.Errorf("%+v let the guest reach %v", stored, to)
 		}
 	})
 }

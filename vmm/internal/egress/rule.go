@@ -69,7 +69,7 @@ func parseTarget(text string) (addrs netip.Prefix, name string, err error) {
 	switch text = strings.TrimSuffix(text, "."); text {
 	case "", "*":
 		return netip.PrefixFrom(netip.IPv4Unspecified(), 0), "", nil
-	case hostWord, HostName, "localhost", wire.GatewayAddr().String():
+	case hostWord, hostName, "localhost", wire.GatewayAddr().String():
 		return netip.PrefixFrom(loopback, loopback.BitLen()), "", nil
 	}
 	if addr, err := netip.ParseAddr(text); err == nil && addr.Zone() == "" {
