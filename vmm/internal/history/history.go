@@ -5,8 +5,6 @@ package history
 
 import (
 	"context"
-	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -28,20 +26,7 @@ const (
 	// maxPending bounds the memory that a stalled disk can cost.
 	maxPending = 1 << 16
 	bucket     = "entries"
-	// The first byte of a value, which spares most entries their decoding.
-	live, ended byte = 'L', 'E'
 )
-
-// An Entry is known by its ID and the instant at which it was created.
-type Entry struct {
-	api.HistoryEntry
-	Created time.Time `json:"created"`
-}
-
-// key sorts by age.
-func (e Entry) key() string {
-	return string(binary.BigEndian.AppendUint64(nil, uint64(e.Created.UnixNano()))) + e.ID
-}
 
 // A Log is safe for concurrent use.
 type Log struct {
@@ -82,9 +67,9 @@ func (l *Log) open(path string) error {
 		if l.db, err = bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Minute}); err != nil {
 			return err
 		}
-		return l.scan(func([]byte) (bool, error) {
+		return l.scan(func(_, _ []byte) bool {
 			l.count++
-			return true, nil
+			return true
 		})
 	})
 	if err != nil && l.db != nil {
@@ -104,18 +89,17 @@ func guarded(do func() error) (err error) {
 	return do()
 }
 
-// scan visits the values, newest first, for as long as visit asks for more.
-func (l *Log) scan(visit func(value []byte) (more bool, err error)) error {
+// scan visits the records, newest first, for as long as visit asks for more.
+func (l *Log) scan(visit func(key, record []byte) (more bool)) error {
 	return l.db.View(func(tx *bbolt.Tx) error {
 		b := tx.Bucket([]byte(bucket))
 		if b == nil {
 			return nil
 		}
 		c := b.Cursor()
-		for key, value := c.Last(); key != nil; key, value = c.Prev() {
-			if more, err := visit(value); !more || err != nil {
-				return err
-			}
+		key, record := c.Last()
+		for key != nil && visit(key, record) {
+			key, record = c.Prev()
 		}
 		return nil
 	})
@@ -125,7 +109,7 @@ func (l *Log) scan(visit func(value []byte) (more bool, err error)) error {
 func (l *Log) Put(e Entry) {
 	e.CreatedAtUnix = e.Created.Unix()
 	l.mu.Lock()
-	if len(l.pending) < maxPending {
+	if _, replaces := l.pending[e.key()]; replaces || len(l.pending) < maxPending {
 		l.pending[e.key()] = e
 	}
 	l.mu.Unlock()
@@ -176,7 +160,7 @@ func (l *Log) flush() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for key, e := range batch {
-		if _, newer := l.pending[key]; !newer {
+		if _, newer := l.pending[key]; !newer && len(l.pending) < maxPending {
 			l.pending[key] = e
 		}
 	}
@@ -191,12 +175,7 @@ func (l *Log) write(tx *bbolt.Tx, batch map[string]Entry, count *int) error {
 		if b.Get([]byte(key)) == nil {
 			*count++
 		}
-		state := live
-		if e.EndReason != "" {
-			state = ended
-		}
-		text, _ := json.Marshal(e) // plain data always encodes
-		if err := b.Put([]byte(key), append([]byte{state}, text...)); err != nil {
+		if err := b.Put([]byte(key), e.record()); err != nil {
 			return err
 		}
 	}
@@ -204,7 +183,7 @@ func (l *Log) write(tx *bbolt.Tx, batch map[string]Entry, count *int) error {
 	var excess []string
 	c := b.Cursor()
 	for key, value := c.First(); key != nil && *count > l.limit; key, value = c.Next() {
-		if value[0] == ended {
+		if !isLive(value) {
 			excess = append(excess, string(key))
 			*count--
 		}
@@ -228,18 +207,14 @@ type Filter struct {
 func (l *Log) List(f Filter) (found []Entry, err error) {
 	l.flush()
 	err = guarded(func() error {
-		return l.scan(func(value []byte) (bool, error) {
-			if f.LiveOnly && value[0] != live {
-				return true, nil
+		return l.scan(func(key, record []byte) bool {
+			if f.LiveOnly && !isLive(record) {
+				return true
 			}
-			var e Entry
-			if err := json.Unmarshal(value[1:], &e); err != nil {
-				return false, err
-			}
-			if f.Kind == "" || f.Kind == e.Kind {
+			if e, ok := decode(key, record); ok && (f.Kind == "" || f.Kind == e.Kind) {
 				found = append(found, e)
 			}
-			return f.Limit <= 0 || len(found) < f.Limit, nil
+			return f.Limit <= 0 || len(found) < f.Limit
 		})
 	})
 	if err != nil {

@@ -6,8 +6,13 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 	"time"
+	"unicode"
+
+	"go.etcd.io/bbolt"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
@@ -88,4 +93,65 @@ func TestADamagedFileIsSetAside(t *testing.T) {
 		_, err = os.Stat(path + ".damaged")
 		must(t, err)
 	}
+}
+
+func TestUnwrittenEntriesAreBounded(t *testing.T) {
+	l := open(t, filepath.Join(t.TempDir(), "history"))
+	must(t, l.db.Close()) // so that every write fails
+	for n := range int64(maxPending + 1) {
+		l.Put(entry(n, ""))
+	}
+	l.flush()
+	l.Put(entry(0, "removed"))
+	_, lastKept := l.pending[entry(maxPending-1, "").key()]
+	if first := l.pending[entry(0, "").key()]; len(l.pending) != maxPending || !lastKept || first.EndReason != "removed" {
+		t.Errorf("%d entries wait, the first as %+v", len(l.pending), first)
+	}
+}
+
+// FuzzRecord puts any record among sound ones, which must all stay readable.
+func FuzzRecord(f *testing.F) {
+	rude := entry(2, "panicked")
+	rude.EndDetail, rude.Labels = "\x1b[2J\u202e", map[string]string{"a": "b"}
+	for _, record := range [][]byte{entry(2, "").record(), rude.record(), {}, []byte("L{"), []byte("Lnull")} {
+		f.Add([]byte(rude.key()), record)
+	}
+	l, err := Open(filepath.Join(f.TempDir(), "history"), 3, slog.New(slog.DiscardHandler))
+	if err != nil {
+		f.Fatal(err)
+	}
+	defer l.Close()
+	l.db.NoSync = true
+	sound := []Entry{entry(1, ""), entry(3, ""), entry(4, "")}
+
+	f.Fuzz(func(t *testing.T, key, record []byte) {
+		if len(key) == 0 || len(key) > bbolt.MaxKeySize {
+			return // no file holds such a key
+		}
+		must(t, l.db.Update(func(tx *bbolt.Tx) error {
+			_ = tx.DeleteBucket([]byte(bucket)) // the first run has none
+			b, err := tx.CreateBucket([]byte(bucket))
+			if l.count = 1; err != nil {
+				return err
+			}
+			return b.Put(key, record)
+		}))
+		check := func(want []Entry) {
+			found, err := l.List(Filter{})
+			must(t, err)
+			for _, e := range want {
+				if !slices.ContainsFunc(found, func(got Entry) bool { return got.key() == e.key() }) {
+					t.Errorf("%s is missing from %+v", e.ID, found)
+				}
+			}
+			for _, e := range found {
+				if strings.ContainsFunc(e.EndDetail, func(r rune) bool { return !unicode.IsPrint(r) }) {
+					t.Errorf("unfit to show: %q", e.EndDetail)
+				}
+			}
+		}
+		check(nil)
+		must(t, l.Reconcile(sound))
+		check(sound)
+	})
 }
