@@ -102,14 +102,14 @@ func TestFailuresBackOffUntilAFlush(t *testing.T) {
 func TestTheQueueIsOrderedAndBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := New(Config[int]{Max: 1, QueueTimeout: time.Minute})
-		results := make([]error, MaxQueue+2)
+		results := make([]error, maxQueue+2)
 		var callers sync.WaitGroup
 		for i := range results {
 			callers.Go(func() { results[i] = p.Enter(t.Context(), 1) })
 			synctest.Wait()
 		}
-		if s := p.State(); s.Queued != MaxQueue || !errors.Is(results[MaxQueue+1], ErrFull) {
-			t.Errorf("%d wait, and one more gets %v", s.Queued, results[MaxQueue+1])
+		if s := p.State(); s.Queued != maxQueue || !errors.Is(results[maxQueue+1], ErrFull) {
+			t.Errorf("%d wait, and one more gets %v", s.Queued, results[maxQueue+1])
 		}
 		p.Leave()
 		callers.Wait()

@@ -6,8 +6,8 @@ import (
 	"fmt"
 )
 
-// MaxQueue is how many callers may wait for seats.
-const MaxQueue = 1024
+// maxQueue is how many callers may wait for seats.
+const maxQueue = 1024
 
 // The refusals of [Pool.Enter].
 var (
@@ -26,8 +26,8 @@ func (p *Pool[T]) Enter(ctx context.Context, n int) error {
 	}
 	place := p.add(&p.queued, 1)
 	defer p.add(&p.queued, -1)
-	if place > MaxQueue {
-		return fmt.Errorf("%w, and %d requests are waiting", ErrFull, MaxQueue)
+	if place > maxQueue {
+		return fmt.Errorf("%w, and %d requests are waiting", ErrFull, maxQueue)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, p.cfg.QueueTimeout, fmt.Errorf("%w, and none came free within %s", ErrFull, p.cfg.QueueTimeout))
 	defer cancel()

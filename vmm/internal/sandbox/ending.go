@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/internal/worker"
 )
@@ -50,7 +51,7 @@ func (m *Manager) bury(v *vm, end worker.End) {
 }
 
 func (r *record) bury(end worker.End) {
-	r.State, r.Reason, r.Console, r.Ended = end.State, printable(end.Reason), end.Console, time.Now()
+	r.State, r.Reason, r.Console, r.Ended = end.State, wire.Printable(end.Reason), end.Console, time.Now()
 	r.PID, r.Socket, r.Ports = 0, "", nil
 }
 

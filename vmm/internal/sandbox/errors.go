@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
-	"unicode"
 )
 
 // The kinds of refusal, for errors.Is. Any other error is a failure.
@@ -14,6 +12,7 @@ var (
 	ErrNotFound    = errors.New("not found")
 	ErrConflict    = errors.New("conflict")
 	ErrUnavailable = errors.New("unavailable")
+	ErrNoAnswer    = errors.New("no answer from the guest")
 )
 
 // errNameTaken is the conflict over a VM's name.
@@ -38,30 +37,4 @@ func blame(ctx context.Context, err error) error {
 		return context.Cause(ctx)
 	}
 	return err
-}
-
-const (
-	tailLines = 15
-	tailBytes = 2 << 10
-)
-
-// withConsole adds the end of a guest's console to an error.
-func withConsole(err error, console []byte) error {
-	text := strings.TrimSpace(printable(string(console[max(0, len(console)-tailBytes):])))
-	if text == "" {
-		return fmt.Errorf("%w; its console is empty", err)
-	}
-	lines := strings.Split(text, "\n")
-	lines = lines[max(0, len(lines)-tailLines):]
-	return fmt.Errorf("%w; its console ends with:\n  %s", err, strings.Join(lines, "\n  "))
-}
-
-// printable keeps a guest's control codes from terminals and logs.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if r == '\n' || r == '\t' || unicode.IsPrint(r) {
-			return r
-		}
-		return -1
-	}, text)
 }

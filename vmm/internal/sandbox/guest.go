@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"time"
 
@@ -20,8 +19,6 @@ const (
 	lastWordsTimeout = 5 * time.Second
 	// verdictTimeout is how long a broken stream waits for the VM's end to explain it.
 	verdictTimeout = time.Second
-	// keptConsole is how much of each console the daemon has a copy of.
-	keptConsole = 32 << 10
 )
 
 // awaitVerdict gives a VM's watcher time to end ctx, with a cause that says more
@@ -128,55 +125,9 @@ func (m *Manager) Pong(ctx context.Context, ref string) (api.Pong, error) {
 	return api.Pong{Pong: err == nil, PID: info.PID, AgentLang: info.Language, WarmupReady: info.Warm, NumPyVersion: info.NumPy}, err
 }
 
-// Console writes a VM's console to w, and with follow goes on until the VM ends.
-func (m *Manager) Console(ctx context.Context, ref string, w io.Writer, follow bool) error {
-	v, err := m.find(ref)
-	if err != nil {
-		return err
-	}
-	defer v.attend()()
-	sent := &tailWriter{w: w}
-	err = v.use(ctx, func(ctx context.Context) error {
-		err := v.worker.Console(ctx, sent, follow)
-		if err == nil && !follow || sent.err != nil {
-			return err
-		}
-		awaitVerdict(ctx)
-		return err
-	})
-	if v.life.Err() == nil || sent.err != nil {
-		return err
-	}
-	_, err = w.Write(sent.rest(v.read().Console))
-	return err
-}
-
-// A tailWriter remembers the end of what it passed on.
-type tailWriter struct {
-	w    io.Writer
-	tail []byte
-	err  error
-}
-
-func (t *tailWriter) Write(p []byte) (n int, err error) {
-	n, t.err = t.w.Write(p)
-	t.tail = append(t.tail, p[:n]...)
-	t.tail = t.tail[max(0, len(t.tail)-keptConsole):]
-	return n, t.err
-}
-
-// rest returns the part of a whole console that has not been passed on. The
-// console is bounded and its start moves, so it is found by content.
-func (t *tailWriter) rest(console []byte) []byte {
-	if i := bytes.LastIndex(console, t.tail); i >= 0 && len(t.tail) > 0 {
-		return console[i+len(t.tail):]
-	}
-	return console
-}
-
 func (m *Manager) withAnswerTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeoutCause(ctx, m.cfg.AnswerTimeout,
-		fmt.Errorf("the guest did not answer within %s (RAMIFY_BOOT_TIMEOUT sets that when the daemon starts)", m.cfg.AnswerTimeout))
+		refuse(ErrNoAnswer, "the guest did not answer within %s (RAMIFY_BOOT_TIMEOUT sets that when the daemon starts)", m.cfg.AnswerTimeout))
 }
 
 // greet waits until a guest has answered and has its own identity and clock.

@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/ramify-vmm/ramify/guest"
+	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/internal/outside"
@@ -109,7 +110,7 @@ func (m *Manager) ImportImage(ctx context.Context, name, source string, src io.R
 	if name, err = spellImage(name); err != nil {
 		return api.Image{}, err
 	}
-	if len(source) > maxImageLabel || printable(source) != source {
+	if len(source) > maxImageLabel || wire.Printable(source) != source {
 		return api.Image{}, refuse(ErrInvalid, "source must be a digest")
 	}
 	if isBuiltIn(name) {

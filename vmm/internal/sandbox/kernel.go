@@ -23,22 +23,30 @@ func receiveKernel(ctx context.Context, file *os.File, kernel io.ReadCloser) (as
 	defer interrupt(ctx, kernel)()
 	digest := sha256.New()
 	copies := io.MultiWriter(file, digest)
-	n, err := io.Copy(copies, io.LimitReader(kernel, kernelHead))
-	if err == nil {
-		if err := checkKernel(file); err != nil {
-			return asset{}, err
-		}
-		n, err = io.Copy(copies, io.LimitReader(kernel, maxKernel-n+1))
-	}
-	if err != nil {
+	if _, err := io.Copy(copies, io.LimitReader(kernel, kernelHead)); err != nil {
 		return asset{}, fmt.Errorf("receive the kernel: %w", err)
 	}
-	if kernelHead+n > maxKernel {
-		return asset{}, refuse(ErrInvalid, "the kernel is larger than %s", size.Format(maxKernel))
+	if err := checkKernel(file); err != nil {
+		return asset{}, err
+	}
+	if err := copyKernelsRest(copies, kernel); err != nil {
+		return asset{}, err
 	}
 	return asset{key: fmt.Sprintf("%x", digest.Sum(nil)), open: func(context.Context) (*os.File, error) {
 		return os.Open(fmt.Sprintf("/proc/self/fd/%d", file.Fd()))
 	}}, nil
+}
+
+// copyKernelsRest copies what follows a kernel's head.
+func copyKernelsRest(w io.Writer, rest io.Reader) error {
+	n, err := io.Copy(w, io.LimitReader(rest, maxKernel-kernelHead+1))
+	if err != nil {
+		return fmt.Errorf("receive the kernel: %w", err)
+	}
+	if kernelHead+n > maxKernel {
+		return refuse(ErrInvalid, "the kernel is larger than %s", size.Format(maxKernel))
+	}
+	return nil
 }
 
 // checkKernel spares the plainly wrong file a download and a worker. The loader

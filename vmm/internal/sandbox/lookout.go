@@ -1,10 +1,6 @@
 package sandbox
 
-import (
-	"io"
-
-	"github.com/ramify-vmm/ramify/vmm/internal/worker"
-)
+import "github.com/ramify-vmm/ramify/vmm/internal/worker"
 
 // A lookout waits for the end of a guest or its worker, or of the manager.
 type lookout struct {
@@ -18,7 +14,7 @@ func (m *Manager) post(w *worker.Worker) *lookout {
 	m.background.Go(func() {
 		defer close(l.done)
 		// A worker that dies takes its console with it, but for this copy.
-		console := &tailWriter{w: io.Discard}
+		console := &tailWriter{w: newPacer(m.life)}
 		_ = w.Console(m.life, console, true) // however that ends, Wait has the last word
 		end, err := w.Wait(m.life)
 		if len(end.Console) == 0 {

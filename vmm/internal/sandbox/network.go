@@ -60,7 +60,14 @@ func (m *Manager) attachNetwork(v *vm) {
 		ctx, cancel := within(m.life, v.life)
 		defer cancel()
 		for _, d := range v.doors {
-			m.background.Go(func() { m.admitClients(ctx, v, d) })
+			m.background.Go(func() {
+				m.admitClients(ctx, d.listener, func(client net.Conn) {
+					// A client that the guest refuses sees its connection reset.
+					if wait, err := v.connect(ctx, d.Guest, client); err == nil {
+						wait(ctx)
+					}
+				})
+			})
 		}
 		defer v.doors.close()
 		rest(ctx, answerTime) // the guest's first connections wait, and are not lost
@@ -92,12 +99,12 @@ func (m *Manager) broker(ctx context.Context, v *vm) error {
 	}
 }
 
-// admitClients returns when the door is closed.
-func (m *Manager) admitClients(ctx context.Context, v *vm, d door) {
+// admitClients returns when the listener is closed.
+func (m *Manager) admitClients(ctx context.Context, l net.Listener, serve func(net.Conn)) {
 	seats := make(chan struct{}, maxClients)
 	for {
 		seats <- struct{}{}
-		client, err := d.listener.Accept()
+		client, err := l.Accept()
 		if err != nil {
 			if <-seats; errors.Is(err, net.ErrClosed) || !rest(ctx, networkRetry) {
 				return
@@ -106,10 +113,7 @@ func (m *Manager) admitClients(ctx context.Context, v *vm, d door) {
 		}
 		m.background.Go(func() {
 			defer func() { <-seats }()
-			// A client that the guest refuses sees its connection reset.
-			if wait, err := v.connect(ctx, d.Guest, client); err == nil {
-				wait(ctx)
-			}
+			serve(client)
 		})
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ramify-vmm/ramify/guest/size"
+	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/guest/workload"
 	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm"
@@ -29,7 +30,7 @@ func (n note) travelling() api.Traits {
 // request would meet. It has no ancestors here, and is nobody's suspension.
 func arriving(t api.Traits) (n note, err error) {
 	n = note{Key: newID(), Taken: time.Now(), Source: "import", Image: t.Image}
-	if len(t.Image) > maxImageLabel || printable(t.Image) != t.Image {
+	if len(t.Image) > maxImageLabel || wire.Printable(t.Image) != t.Image {
 		return n, refuse(ErrInvalid, "the name of the snapshot's image must be text of at most %d bytes", maxImageLabel)
 	}
 	if n.Labels, err = mergeLabels(nil, t.Labels); err != nil {

@@ -50,13 +50,24 @@ func (m *Manager) Rollback(ctx context.Context, ref string, req api.RollbackRequ
 		v.change(func(r *record) {
 			r.SnapshotTag, r.Image, r.Workload, r.Lineage = req.Tag, note.Image, info.Workload, lineage
 		})
-		return m.greet(v.life, v.worker, v.name)
+		return m.greetUntilShutdown(v)
 	})
 	if err != nil {
 		return api.Rollback{}, err
 	}
 	m.tell(ctx, Event{Kind: SandboxRolledBack, ID: v.id, Name: v.name, Tag: req.Tag, Total: time.Since(since)})
 	return api.Rollback{Sandbox: v.read().Sandbox, Tag: req.Tag, TotalMicros: api.Micros(time.Since(since))}, nil
+}
+
+// greetUntilShutdown keeps a guest that does not answer from holding up a shutdown.
+// That loses nothing, since a suspended VM is greeted when it is resumed.
+func (m *Manager) greetUntilShutdown(v *vm) (err error) {
+	ctx, leave, err := m.gate.enter(v.life)
+	if err != nil {
+		return err
+	}
+	defer leave(&err)
+	return m.greet(ctx, v.worker, v.name)
 }
 
 // checkFit refuses a snapshot of another kind of machine.

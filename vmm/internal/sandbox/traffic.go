@@ -44,9 +44,10 @@ func (t *traffic) enter() (leave func()) {
 }
 
 // serve is enter for a caller whose answer has yet to reach it when done is called.
+// It counts for a bounded time, since a guest can put that off.
 func (t *traffic) serve() (done func()) {
-	leave := t.enter()
-	return func() { time.AfterFunc(answerTime, leave) }
+	timer := time.AfterFunc(patience, t.enter())
+	return func() { timer.Reset(answerTime) }
 }
 
 // expect counts a caller who is about to use a VM, until used is called or the

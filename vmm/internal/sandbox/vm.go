@@ -161,9 +161,8 @@ func (m *Manager) Sandbox(ref string) (api.Sandbox, error) {
 }
 
 // Sandboxes describes the VMs, oldest first.
-func (m *Manager) Sandboxes() []api.Sandbox { return describe(m.all()) }
-
-func describe(vms []*vm) []api.Sandbox {
+func (m *Manager) Sandboxes() []api.Sandbox {
+	vms := m.all()
 	all := make([]api.Sandbox, len(vms))
 	for i, v := range vms {
 		all[i] = v.read().Sandbox

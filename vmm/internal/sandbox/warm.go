@@ -122,7 +122,7 @@ func (m *Manager) recheck(p *warmPool) {
 // condemn counts a warm VM as failed, and tears it down in the background.
 func (m *Manager) condemn(ctx context.Context, p *warmPool, w *warm, cause error) {
 	p.failures.Add(1)
-	m.tell(ctx, Event{Kind: ClaimFailed, ID: w.id, Name: w.name, Pool: p.Pool.Name, Detail: printable(cause.Error())})
+	m.tell(ctx, Event{Kind: ClaimFailed, ID: w.id, Name: w.name, Pool: p.Pool.Name, Detail: wire.Printable(cause.Error())})
 	m.background.Go(func() {
 		m.discard(w)
 		end, _ := w.lookout.wait()
