@@ -80,9 +80,11 @@ func TestWorkingInAGuest(t *testing.T) {
 			t.Errorf("got %q", got)
 		}
 	})
-	t.Run("a file past the limit is refused", func(t *testing.T) {
+	t.Run("a file is read up to its limit", func(t *testing.T) {
 		shared.want(t, 204, "PUT "+vm+"/file?path=/big", "")
-		shared.want(t, 204, "POST /sandboxes/"+id+"/truncate", `{"path":"/big","size":17000000}`)
+		shared.want(t, 204, "POST /sandboxes/"+id+"/truncate", `{"path":"/big","size":16777216}`)
+		shared.want(t, 200, "POST /sandboxes/"+id+"/read-file", `{"path":"/big"}`)
+		shared.want(t, 204, "POST /sandboxes/"+id+"/truncate", `{"path":"/big","size":16777217}`)
 		shared.want(t, 400, "POST /sandboxes/"+id+"/read-file", `{"path":"/big"}`, "16 MiB")
 	})
 	t.Run("the console, and eval with no Python", func(t *testing.T) {

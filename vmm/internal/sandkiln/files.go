@@ -41,6 +41,10 @@ func need[T comparable](field string, value T) error {
 	return nil
 }
 
+func tooLarge(field string) error {
+	return web.Invalid("%s: the file is larger than %d MiB; /v1/sandboxes/{id}/file streams any size", field, maxFile/mib)
+}
+
 // change makes a call that has no result, unless the request is bad.
 func (a adapter) change(w *web.Reply, r *http.Request, bad error, call func(context.Context, wire.Client) error) error {
 	if bad != nil {
@@ -62,7 +66,7 @@ func (a adapter) readFile(w *web.Reply, r *http.Request, f fileRequest) error {
 		return err
 	})
 	if errors.Is(content.Err(), web.ErrTooLarge) {
-		return web.Invalid("path: the file is larger than %d MiB; GET /v1/sandboxes/{id}/file streams any size", maxFile/mib)
+		return tooLarge("path")
 	}
 	if err = cmp.Or(err, content.Err()); err == nil {
 		w.FinishBase64("content_base64", content.Bytes())
@@ -81,6 +85,9 @@ func (a adapter) writeFile(w *web.Reply, r *http.Request) error {
 	content, err := base64.StdEncoding.DecodeString(*f.Content)
 	if err != nil {
 		return web.Invalid("content_base64: %v", err)
+	}
+	if len(content) > maxFile {
+		return tooLarge("content_base64")
 	}
 	return a.change(w, r, need("path", f.Path), func(ctx context.Context, agent wire.Client) error {
 		return agent.WriteFile(ctx, f.Path, bytes.NewReader(content))

@@ -43,7 +43,7 @@ func Routes(cfg Config) []web.Route {
 		on("GET /status", a.status, web.Vital),
 
 		on("POST /sandboxes", web.JSON(a.create)),
-		on("GET /sandboxes", a.list),
+		on("GET /sandboxes", a.list, web.Vital),
 		on("GET /sandboxes/history", a.history),
 		on("GET /sandboxes/by-name/{name}", a.byName),
 		on("POST /sandboxes/get-or-create", web.JSON(a.getOrCreate)),

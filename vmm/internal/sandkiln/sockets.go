@@ -64,7 +64,7 @@ func converse(w *web.Reply, r *http.Request, talk func(ctx context.Context, in i
 	if err != nil && ctx.Err() != nil {
 		code, err = websocket.StatusGoingAway, nil
 	} else if err != nil {
-		code, reason = websocket.StatusInternalError, err.Error()
+		code, reason = websocket.StatusInternalError, web.Message(err)
 	}
 	_ = socket.Close(code, strings.ToValidUTF8(reason[:min(len(reason), maxCloseReason)], "")) // the caller may have gone
 	socket.Await(gone)

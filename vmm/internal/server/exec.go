@@ -28,12 +28,13 @@ func timeoutOf(secs float64) (time.Duration, error) {
 	return time.Duration(math.Ceil(secs * float64(time.Second))), nil
 }
 
-// complete checks a command and gives it its timeout.
-func complete(cmd *wire.Command, timeoutSecs float64) (err error) {
-	if len(cmd.Args) == 0 && !cmd.Entrypoint {
+// describe checks what a request says of its command, and enters that in cmd.
+func describe(cmd *wire.Command, req api.ExecRequest) (err error) {
+	if len(req.Args) == 0 && !req.Entrypoint {
 		return web.Invalid("args must hold a command")
 	}
-	cmd.Timeout, err = timeoutOf(timeoutSecs)
+	cmd.Args, cmd.Env, cmd.Dir, cmd.User, cmd.Entrypoint = req.Args, req.Env, req.Dir, req.User, req.Entrypoint
+	cmd.Timeout, err = timeoutOf(req.TimeoutSecs)
 	return err
 }
 
@@ -46,8 +47,7 @@ func (s *server) exec(ctx context.Context, id string, req api.ExecRequest, cmd w
 			}
 		}()
 	}
-	cmd.Args, cmd.Env, cmd.Dir, cmd.User, cmd.Entrypoint = req.Args, req.Env, req.Dir, req.User, req.Entrypoint
-	if err := complete(&cmd, req.TimeoutSecs); err != nil {
+	if err := describe(&cmd, req); err != nil {
 		return api.Exit{}, err
 	}
 	return s.errands.Exec(ctx, id, cmd)

@@ -51,8 +51,10 @@ func (s *server) download(w *web.Reply, r *http.Request, contentType string, rea
 		return err
 	}
 	return orNotFound(w.Stream(contentType, func(out io.Writer) error {
-		return s.Manager.WithAgent(r.Context(), r.PathValue("id"), func(ctx context.Context, agent wire.Client) error {
-			return read(agent, ctx, path, out)
+		ctx, dog := web.NewWatchdog(r.Context(), s.AnswerTimeout)
+		defer dog.Close()
+		return s.Manager.WithAgent(ctx, r.PathValue("id"), func(ctx context.Context, agent wire.Client) error {
+			return read(agent, ctx, path, dog.Writer(out))
 		})
 	}))
 }
@@ -63,8 +65,10 @@ func (s *server) upload(w *web.Reply, r *http.Request, write func(wire.Client, c
 	if err != nil {
 		return err
 	}
-	return w.NoContent(s.Manager.WithAgent(r.Context(), r.PathValue("id"), func(ctx context.Context, agent wire.Client) error {
-		return write(agent, ctx, path, body)
+	ctx, dog := web.NewWatchdog(r.Context(), s.AnswerTimeout)
+	defer dog.Close()
+	return w.NoContent(s.Manager.WithAgent(ctx, r.PathValue("id"), func(ctx context.Context, agent wire.Client) error {
+		return write(agent, ctx, path, dog.Reader(body))
 	}))
 }
 

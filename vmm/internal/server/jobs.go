@@ -11,8 +11,8 @@ import (
 )
 
 func (s *server) startJob(w *web.Reply, r *http.Request, req api.JobRequest) error {
-	cmd := wire.Command{Args: req.Args, Env: req.Env, Dir: req.Dir, User: req.User}
-	if err := complete(&cmd, req.TimeoutSecs); err != nil {
+	var cmd wire.Command
+	if err := describe(&cmd, api.ExecRequest{Args: req.Args, Env: req.Env, Dir: req.Dir, User: req.User, TimeoutSecs: req.TimeoutSecs}); err != nil {
 		return err
 	}
 	return w.Created(s.errands.StartJob(r.Context(), r.PathValue("id"), cmd))

@@ -14,7 +14,7 @@ func (s *server) routes() []web.Route {
 		on("GET /v1/history", s.history),
 		on("POST /v1/shutdown", web.JSON(s.shutdown), web.Vital),
 
-		on("GET /v1/sandboxes", s.listSandboxes),
+		on("GET /v1/sandboxes", s.listSandboxes, web.Vital),
 		on("POST /v1/sandboxes", s.create),
 		on("GET /v1/sandboxes/{id}", s.getSandbox, web.Vital),
 		on("DELETE /v1/sandboxes/{id}", s.removeSandbox, web.Vital),

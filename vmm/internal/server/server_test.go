@@ -3,8 +3,10 @@ package server
 import (
 	"bytes"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"log/slog"
@@ -20,6 +22,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/internal/metrics"
 	"github.com/ramify-vmm/ramify/vmm/internal/outside"
 	"github.com/ramify-vmm/ramify/vmm/internal/sandbox"
+	"github.com/ramify-vmm/ramify/vmm/internal/sandkiln"
 	"github.com/ramify-vmm/ramify/vmm/internal/web"
 )
 
@@ -215,5 +218,41 @@ func TestAStalledUploadDoesNotHoldUpAShutdown(t *testing.T) {
 	_ = w.Close()
 	if err := <-imported; err == nil {
 		t.Error("half an upload became an image")
+	}
+}
+
+func TestFieldsAreTakenUpToTheirLimits(t *testing.T) {
+	s := newStage(t)
+	defer func() { must(t, s.stop()) }()
+	const file = 16 << 20
+	number := func(format string) func(int) string { return func(n int) string { return fmt.Sprintf(format, n) } }
+	for _, c := range []struct {
+		request string
+		limit   int
+		body    func(n int) string
+		says    string
+	}{
+		{"POST /v1/sandboxes/x/exec", maxTimeoutSecs, number(`{"args":["a"],"timeout_secs":%d}`), "timeout_secs"},
+		{"POST /sandboxes/x/exec", 600, number(`{"command":"a","timeout_secs":%d}`), "timeout_secs"},
+		{"POST /v1/snapshots", 60, number(`{"tag":"t","kernel":"/allowed","rootfs":"/allowed","boot_wait_secs":%d}`), "boot_wait_secs"},
+		{"POST /sandboxes/x/write-file", file, func(n int) string {
+			return `{"path":"a","content_base64":"` + base64.StdEncoding.EncodeToString(make([]byte, n)) + `"}`
+		}, "16 MiB"},
+	} {
+		for _, n := range []int{c.limit, c.limit + 1} {
+			status, answer := s.send(t, c.request, "", []byte(c.body(n)))
+			if refused := status == http.StatusBadRequest && bytes.Contains(answer, []byte(c.says)); refused != (n > c.limit) || status == http.StatusRequestEntityTooLarge {
+				t.Errorf("%s with %d: got %d %s", c.request, n, status, answer)
+			}
+		}
+	}
+}
+
+func TestAnOverloadCanBeSeenAndEnded(t *testing.T) {
+	for _, route := range slices.Concat(new(server).routes(), sandkiln.Routes(sandkiln.Config{})) {
+		pattern := strings.Replace(route.Pattern, "/v1", "", 1)
+		if slices.Contains([]string{"GET /status", "GET /sandboxes", "DELETE /sandboxes/{id}", "POST /shutdown"}, pattern) && route.Traits&web.Vital == 0 {
+			t.Errorf("requests to guests that hang could crowd out %s", route.Pattern)
+		}
 	}
 }

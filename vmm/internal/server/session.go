@@ -53,7 +53,7 @@ func serveSession(w *web.Reply, r *http.Request, run runner) error {
 	}
 	cancel(nil)
 	if err != nil {
-		end.Error, end.Status = err.Error(), web.StatusOf(err)
+		end.Error, end.Status = web.Message(err), web.StatusOf(err)
 	}
 	_ = socket.Write(socket.Link, websocket.MessageText, web.Encode(end)) // the caller may have gone
 

@@ -4,16 +4,20 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"io"
 	"log/slog"
 	"net"
 	"net/http"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/coder/websocket"
 
 	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/vmm/api"
@@ -37,16 +41,72 @@ func listen(t *testing.T) (net.Listener, *client.Client) {
 func sessionsOf(t *testing.T, run runner) *client.Client {
 	t.Helper()
 	l, c := listen(t)
+	serveSessions(t, l, run)
+	return c
+}
+
+func serveSessions(t testing.TB, l net.Listener, run runner) {
 	route := web.On("GET /v1/sandboxes/{id}/exec", func(w *web.Reply, r *http.Request) error { return serveSession(w, r, run) })
 	cfg := web.Config{Routes: []web.Route{route}, Observe: func(string, int, time.Duration) {}, Log: slog.New(slog.DiscardHandler)}
-	ended := make(chan error)
-	go func() { ended <- web.Serve(t.Context(), cfg, web.Listener{Listener: l}) }()
+	ctx, ended := t.Context(), make(chan error)
+	go func() { ended <- web.Serve(ctx, cfg, web.Listener{Listener: l}) }()
 	t.Cleanup(func() {
 		if err := <-ended; err != nil {
 			t.Error(err)
 		}
 	})
-	return c
+}
+
+// socketsOf is sessionsOf for a test that writes the messages itself.
+func socketsOf(t testing.TB, run runner) (dial func(context.Context, *testing.T) *websocket.Conn) {
+	l, err := net.Listen("unix", filepath.Join(t.TempDir(), "s"))
+	must(t, err)
+	serveSessions(t, l, run)
+	options := &websocket.DialOptions{HTTPClient: &http.Client{Transport: &http.Transport{
+		DialContext: func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", l.Addr().String()) },
+	}}}
+	return func(ctx context.Context, t *testing.T) *websocket.Conn {
+		conn, _, err := websocket.Dial(ctx, "ws://ramify/v1/sandboxes/a/exec", options) //nolint:bodyclose // the connection owns the body
+		must(t, err)
+		conn.SetReadLimit(-1)
+		return conn
+	}
+}
+
+// readSession returns a session's end, and how much output came before it.
+func readSession(ctx context.Context, conn *websocket.Conn) (end api.ExecEnd, output int, err error) {
+	for {
+		kind, message, err := conn.Read(ctx)
+		if err != nil {
+			return end, output, err
+		}
+		if kind == websocket.MessageText {
+			err := json.Unmarshal(message, &end)
+			return end, output, err
+		}
+		output += len(message) - 1
+	}
+}
+
+func TestMessagesAreTakenUpToTheirSize(t *testing.T) {
+	dial := socketsOf(t, func(ctx context.Context, _ api.ExecRequest, ends wire.Command) (api.Exit, error) {
+		_, err := io.CopyN(ends.Stdout, ends.Stdin, api.MaxChunk)
+		return api.Exit{}, err
+	})
+	const request = `{"stdin":true}`
+	for _, c := range []struct {
+		request, input int
+		taken          bool
+	}{{api.MaxRequestBytes, api.MaxChunk, true}, {api.MaxRequestBytes + 1, api.MaxChunk, false}, {len(request), api.MaxChunk + 1, false}} {
+		conn := dial(t.Context(), t)
+		// A refusal closes the socket, which the read below sees.
+		_ = conn.Write(t.Context(), websocket.MessageText, []byte(request+strings.Repeat(" ", c.request-len(request))))
+		_ = conn.Write(t.Context(), websocket.MessageBinary, make([]byte, 1+c.input))
+		if _, output, err := readSession(t.Context(), conn); c.taken != (err == nil && output == api.MaxChunk) {
+			t.Errorf("%+v: got %d bytes, %v", c, output, err)
+		}
+		_ = conn.CloseNow()
+	}
 }
 
 // endless counts what is read from it.

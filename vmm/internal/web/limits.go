@@ -9,19 +9,21 @@ import (
 	"time"
 )
 
-// The limits on what callers may hold, as docs/api.md states them.
+// The limits on what callers may hold, as docs/security.md states them.
 const (
-	// MaxRequests is how many requests may be in hand, streams included.
-	MaxRequests = 1024
-	// MaxStreams is how many of them may be streams.
-	MaxStreams = 512
-	// MaxPerSandbox is how many of them may be for one sandbox, so that a guest
+	// maxRequests is how many requests may be in hand, streams included.
+	maxRequests = 1024
+	// maxStreams is how many of them may be streams.
+	maxStreams = 512
+	// maxPerSandbox is how many of them may be for one sandbox, so that a guest
 	// that hangs leaves room for the others.
-	MaxPerSandbox = 128
+	maxPerSandbox = 128
 
 	// maxWaiting is how many of a listener's connections may be between requests.
 	maxWaiting     = 1024
 	maxHeaderBytes = 64 << 10
+	// headerSlack is what net/http reads beyond the limit that it is given.
+	headerSlack = 4 << 10
 
 	// patience is how long a caller may take to send its headers, to send its
 	// JSON, and to take a piece of its answer.
@@ -53,12 +55,12 @@ func (t *tally) admit(route Route, sandbox string) (leave func(), err error) {
 	case t.ending:
 		return nil, errEnding
 	case route.has(Vital):
-	case t.requests >= MaxRequests:
-		return nil, Refuse(busy, "the daemon has %d requests in hand, which is its limit; try again when some have ended", MaxRequests)
-	case route.has(Stream) && t.streams >= MaxStreams:
-		return nil, Refuse(busy, "%d streams are open, which is the limit; close some", MaxStreams)
-	case sandbox != "" && t.perSandbox[sandbox] >= MaxPerSandbox:
-		return nil, Refuse(busy, "this sandbox has %d requests in hand, which is its limit; try again when some have ended", MaxPerSandbox)
+	case t.requests >= maxRequests:
+		return nil, Refuse(busy, "the daemon has %d requests in hand, which is its limit; try again when some have ended", maxRequests)
+	case route.has(Stream) && t.streams >= maxStreams:
+		return nil, Refuse(busy, "%d streams are open, which is the limit; close some", maxStreams)
+	case sandbox != "" && t.perSandbox[sandbox] >= maxPerSandbox:
+		return nil, Refuse(busy, "this sandbox has %d requests in hand, which is its limit; try again when some have ended", maxPerSandbox)
 	}
 	t.count(route, sandbox, 1)
 	return func() {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
@@ -74,7 +75,7 @@ func (c complaints) Write(p []byte) (int, error) {
 func (s *server) record(l Listener, r *http.Request, route Route, status int, err error, took time.Duration) {
 	s.Observe(route.Pattern, status, took)
 	attrs := []any{
-		"method", fmt.Sprintf("%.16s", r.Method), "path", fmt.Sprintf("%.256s", r.URL.Path),
+		"method", fmt.Sprintf("%.16s", r.Method), "path", wire.Printable(fmt.Sprintf("%.256s", r.URL.Path)),
 		"status", status, "took_us", api.Micros(took), "listener", l.Name,
 	}
 	if _, _, notTCP := net.SplitHostPort(r.RemoteAddr); notTCP == nil {
@@ -82,10 +83,10 @@ func (s *server) record(l Listener, r *http.Request, route Route, status int, er
 	}
 	level := slog.LevelDebug
 	switch {
-	case status == http.StatusInternalServerError:
-		level, attrs = slog.LevelError, append(attrs, "error", err)
-	case status == http.StatusServiceUnavailable:
-		level, attrs = slog.LevelWarn, append(attrs, "error", err)
+	case err != nil && status == http.StatusInternalServerError:
+		level, attrs = slog.LevelError, append(attrs, "error", Message(err))
+	case err != nil && (status == http.StatusServiceUnavailable || status == http.StatusBadGateway):
+		level, attrs = slog.LevelWarn, append(attrs, "error", Message(err))
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
 		level = s.strangerLevel()
 	case route.Pattern != "" && (r.Method != http.MethodGet && r.Method != http.MethodHead || route.has(Acts)):

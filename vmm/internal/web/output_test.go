@@ -3,25 +3,22 @@ package web
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
-func recorded(shared *semaphore.Weighted) (*Reply, *bytes.Buffer) {
+func recorded() (*Reply, *bytes.Buffer) {
 	out := httptest.NewRecorder()
-	return &Reply{out: out, buffers: shared}, out.Body
+	return &Reply{out: out, account: &account{budget: new(budget)}}, out.Body
 }
 
 func TestOutputIsWholeUpToItsLimit(t *testing.T) {
-	w, body := recorded(semaphore.NewWeighted(sharedBytes))
+	w, body := recorded()
 	output := w.NewOutput()
 	stdout, stderr := output.Writers()
 	text := strings.Repeat("\x00\"€𝄞", piece) // nine bytes, so pieces end inside every character
@@ -42,28 +39,30 @@ func TestOutputIsWholeUpToItsLimit(t *testing.T) {
 	}
 }
 
-func TestALargeBufferLeavesSmallOnesTheirShare(t *testing.T) {
-	shared := semaphore.NewWeighted(100)
-	fill := func(n int) (*Reply, error) {
-		w, _ := recorded(shared)
-		_, err := w.NewBuffer(1 << 20).Write(make([]byte, n))
-		return w, err
+func TestOutputIsTruncatedOnlyPastItsLimit(t *testing.T) {
+	for _, n := range []int{api.MaxCollectedOutput, api.MaxCollectedOutput + 1} {
+		w, body := recorded()
+		output := w.NewOutput()
+		_, stderr := output.Writers()
+		_, _ = stderr.Write(bytes.Repeat([]byte("y"), n))
+		w.FinishOutput(http.StatusOK, output, api.Exit{})
+		if got := bytes.HasSuffix(body.Bytes(), []byte(`"truncated":true}`)); got != (n > api.MaxCollectedOutput) {
+			t.Errorf("%d bytes: truncated is %v", n, got)
+		}
 	}
-	hog, err := fill(freeBytes + 100)
-	if _, small := fill(freeBytes); err != nil || small != nil {
-		t.Fatal(err, small)
-	}
-	if _, err := fill(freeBytes + 1); !errors.Is(err, errNoRoom) {
-		t.Errorf("past the shared limit: %v", err)
-	}
-	hog.end()
-	if _, err := fill(freeBytes + 100); err != nil {
-		t.Errorf("after the large one's end: %v", err)
+}
+
+func TestAnswersCannotSteerATerminal(t *testing.T) {
+	const text = "\x1b[2J\x7f\u009b \u202eé\u2066"
+	encoded := Encode(text)
+	var decoded string
+	if err := json.Unmarshal(encoded, &decoded); err != nil || decoded != text || string(encoded) != `"\u001b[2J\u007f\u009b \u202eé\u2066"` {
+		t.Errorf("%q reads as %q, %v", encoded, decoded, err)
 	}
 }
 
 func TestBase64SpansPieces(t *testing.T) {
-	w, body := recorded(nil)
+	w, body := recorded()
 	data := bytes.Repeat([]byte{1, 2, 3, 4, 5}, 2*piece)
 	w.FinishBase64("data", data)
 	var got struct{ Data []byte }

@@ -1,9 +1,13 @@
 package web
 
 import (
+	"bytes"
+	"encoding/json"
 	"net/http"
+	"reflect"
 	"strings"
 	"testing"
+	"unicode/utf8"
 )
 
 type inner struct {
@@ -60,11 +64,20 @@ func TestParseNamesTheField(t *testing.T) {
 	}
 }
 
+// FuzzParse holds Parse to encoding/json: it takes all that that does within the limits, and reads it the same.
 func FuzzParse(f *testing.F) {
-	f.Add([]byte(`{"n":1,"args":["a\""],"child":{"n":2}}`))
+	for _, seed := range []string{
+		`{"n":1,"args":["a\""],"child":{"n":2}}`, `{"n":2.00,"size":1.0e2,"text":"1.0","tags":{"a":"[["}}`,
+		"\xff\xfe{\x00}\x00", "\uFEFF" + strings.Repeat(`{"x":[`, maxNesting/2),
+	} {
+		f.Add([]byte(seed))
+	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if _, err := Parse[sample](data); err != nil && StatusOf(err) != http.StatusBadRequest {
-			t.Error(err)
+		var want sample
+		sound := utf8.Valid(data) && json.Unmarshal(data, &want) == nil && bytes.Count(data, []byte("["))+bytes.Count(data, []byte("{")) <= maxNesting
+		got, err := Parse[sample](data)
+		if err != nil && StatusOf(err) != http.StatusBadRequest || sound && (err != nil || !reflect.DeepEqual(got, want)) {
+			t.Errorf("got %+v, %v; want %+v", got, err, want)
 		}
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"io"
 	"log"
 	"net"
@@ -14,6 +15,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/ramify-vmm/ramify/guest/wire"
 )
 
 const (
@@ -67,15 +70,17 @@ func (w *Reply) Preview(r *http.Request, dial func(context.Context) (net.Conn, e
 		return nil
 	}
 
+	ctx, dog := NewWatchdog(r.Context(), patience)
+	defer dog.Close()
 	status := 0
 	proxy := httputil.ReverseProxy{
 		Transport: &http.Transport{
-			DialContext:       func(context.Context, string, string) (net.Conn, error) { return dial(r.Context()) },
+			DialContext:       func(context.Context, string, string) (net.Conn, error) { return dial(ctx) },
 			DisableKeepAlives: true, DisableCompression: true, ResponseHeaderTimeout: patience, MaxResponseHeaderBytes: maxHeaderBytes,
 		},
 		FlushInterval: -1,
 		ErrorLog:      log.New(io.Discard, "", 0),
-		ErrorHandler:  func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
+		ErrorHandler:  func(_ http.ResponseWriter, _ *http.Request, err error) { failure = Blame(ctx, err) },
 		Rewrite: func(p *httputil.ProxyRequest) {
 			path, _ := url.PathUnescape(rest) // EscapedPath is always valid
 			// Development servers answer only to a name that they know.
@@ -84,11 +89,16 @@ func (w *Reply) Preview(r *http.Request, dial func(context.Context) (net.Conn, e
 			p.Out.Header.Set("X-Forwarded-Prefix", prefix)
 			dropCredentials(p.Out.Header)
 			if p.Out.Body != nil {
-				p.Out.Body = io.NopCloser(w.Upload(r, r.Body))
+				p.Out.Body = io.NopCloser(dog.untilEnd(w.Upload(r, r.Body)))
+			} else {
+				dog.retire()
 			}
 		},
 		ModifyResponse: func(answer *http.Response) error {
-			status = answer.StatusCode
+			// net/http reads such a status, and panics when it is to send one.
+			if status = answer.StatusCode; status < http.StatusContinue {
+				return fmt.Errorf("the status %03d is none of HTTP's", status)
+			}
 			answer.Header.Del("Service-Worker-Allowed") // which would widen a worker's scope to the API
 			if w.guard.TokenDigest == nil {
 				// With no token, only its origin keeps a page from the API. This takes that away.
@@ -97,7 +107,7 @@ func (w *Reply) Preview(r *http.Request, dial func(context.Context) (net.Conn, e
 			return nil
 		},
 	}
-	proxy.ServeHTTP(w.out, r)
+	proxy.ServeHTTP(w.out, r.WithContext(ctx))
 	if failure == nil {
 		w.begin(status)
 		return nil
@@ -125,5 +135,5 @@ func gatewayError(err error) error {
 	case errors.Is(err, context.DeadlineExceeded):
 		return Refuse(http.StatusGatewayTimeout, "the guest's server did not answer in time: %v", err)
 	}
-	return Refuse(http.StatusBadGateway, "%.300v; a server in the guest must listen on that port of 0.0.0.0, and speak HTTP", err)
+	return Refuse(http.StatusBadGateway, "%.300s; a server in the guest must listen on that port of 0.0.0.0, and speak HTTP", wire.Printable(err.Error()))
 }

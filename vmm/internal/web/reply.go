@@ -1,16 +1,12 @@
 package web
 
 import (
-	"bytes"
-	"encoding/json"
 	"io"
 	"net/http"
 	"slices"
 	"strconv"
 	"sync"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
@@ -31,7 +27,7 @@ type Reply struct {
 	out           http.ResponseWriter
 	guard         Guard
 	acceptsEvents bool
-	buffers       *semaphore.Weighted
+	account       *account
 	onEnd         []func()
 
 	mu        sync.Mutex
@@ -48,6 +44,7 @@ func (w *Reply) control() *http.ResponseController { return http.NewResponseCont
 
 // end frees what the request holds.
 func (w *Reply) end() {
+	w.account.settle()
 	for _, free := range w.onEnd {
 		free()
 	}
@@ -80,15 +77,6 @@ func (w *Reply) put(data []byte) {
 func (w *Reply) flush() {
 	_ = w.control().SetWriteDeadline(time.Now().Add(patience))
 	_ = w.control().Flush()
-}
-
-// Encode returns compact JSON, with <, > and & as they are.
-func Encode(v any) []byte {
-	var data bytes.Buffer
-	encoder := json.NewEncoder(&data)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(v) // the API's types always encode
-	return bytes.TrimSuffix(data.Bytes(), []byte("\n"))
 }
 
 // begin records the answer's status, and says whether an event stream is under way.

@@ -43,6 +43,15 @@ func (w *Reply) hangUp() {
 	_ = w.control().SetReadDeadline(time.Now().Add(farewell))
 }
 
+// linger drops the rest of a refused request, for a moment. A caller whose write
+// fails reports that, and never reads the refusal.
+func (w *Reply) linger(r *http.Request) {
+	if w.Header().Get("Connection") == "close" {
+		_ = w.control().SetReadDeadline(time.Now().Add(farewell))
+		_, _ = io.Copy(io.Discard, r.Body)
+	}
+}
+
 // Upload returns file, which is the request's body or its last part, to be read
 // at the caller's own pace. Its Close interrupts a Read.
 func (w *Reply) Upload(r *http.Request, file io.Reader) io.ReadCloser {

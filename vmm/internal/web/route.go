@@ -16,7 +16,7 @@ const (
 	Public Traits = 1 << iota
 	// TokenInQuery routes also take ?token=, since a browser can give them no header.
 	TokenInQuery
-	// Stream routes last for as long as their callers like, and count against [MaxStreams].
+	// Stream routes last for as long as their callers like, and count against maxStreams.
 	Stream
 	// Acts marks a GET that changes something, and so is audited as other methods are.
 	Acts

@@ -13,8 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
+	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
@@ -40,9 +39,9 @@ type Config struct {
 
 type server struct {
 	Config
-	router  router
-	tally   tally
-	buffers *semaphore.Weighted
+	router router
+	tally  tally
+	budget budget
 	// lastStranger is when a caller that was not let in was last logged, in Unix seconds.
 	lastStranger atomic.Int64
 }
@@ -53,10 +52,7 @@ func Serve(ctx context.Context, cfg Config, listeners ...Listener) error {
 	ctx, end := context.WithCancel(ctx)
 	defer end()
 	requests, cancelRequests := context.WithCancelCause(context.WithoutCancel(ctx))
-	s := &server{
-		Config: cfg, router: newRouter(cfg.Routes),
-		tally: tally{perSandbox: map[string]int{}}, buffers: semaphore.NewWeighted(sharedBytes),
-	}
+	s := &server{Config: cfg, router: newRouter(cfg.Routes), tally: tally{perSandbox: map[string]int{}}}
 
 	var accepting sync.WaitGroup
 	servers, failures := make([]*http.Server, len(listeners)), make([]error, len(listeners))
@@ -67,7 +63,7 @@ func Serve(ctx context.Context, cfg Config, listeners ...Listener) error {
 			ConnState:         (&lobby{places: map[net.Conn]*list.Element{}}).track,
 			ReadHeaderTimeout: patience,
 			IdleTimeout:       idleTimeout,
-			MaxHeaderBytes:    maxHeaderBytes,
+			MaxHeaderBytes:    maxHeaderBytes - headerSlack,
 			ErrorLog:          log.New(complaints{s}, "", 0),
 
 			DisableGeneralOptionsHandler: true,
@@ -98,8 +94,12 @@ func Serve(ctx context.Context, cfg Config, listeners ...Listener) error {
 
 func (s *server) handle(l Listener, out http.ResponseWriter, r *http.Request) {
 	since, id := time.Now(), requestID(r)
-	r = r.WithContext(context.WithValue(r.Context(), idKey{}, id))
-	w := &Reply{out: out, guard: l.Guard, buffers: s.buffers, acceptsEvents: strings.Contains(r.Header.Get("Accept"), api.EventStream)}
+	route := s.router.find(r)
+	w := &Reply{
+		out: out, guard: l.Guard, account: &account{budget: &s.budget, sandbox: r.PathValue("id")},
+		acceptsEvents: strings.Contains(r.Header.Get("Accept"), api.EventStream),
+	}
+	r = r.WithContext(wire.WithBudget(context.WithValue(r.Context(), idKey{}, id), w.account.drawForAnswer))
 	w.Header().Set(idHeader, id)
 	// What a guest printed must never be taken for a web page.
 	w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -108,7 +108,6 @@ func (s *server) handle(l Listener, out http.ResponseWriter, r *http.Request) {
 		_ = w.control().SetReadDeadline(since.Add(patience))
 	}
 
-	route := s.router.find(r)
 	err := l.Guard.judge(w, r, route)
 	if err != nil {
 		route = Route{}
@@ -140,6 +139,7 @@ func (s *server) handle(l Listener, out http.ResponseWriter, r *http.Request) {
 	case begun:
 		panic(http.ErrAbortHandler) // the only way to tell the caller that the body is cut short
 	default:
-		w.Finish(status, api.Error{Message: err.Error()})
+		w.Finish(status, api.Error{Message: Message(err)})
+		w.linger(r)
 	}
 }

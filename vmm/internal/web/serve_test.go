@@ -14,20 +14,48 @@ import (
 	"time"
 )
 
-// A site is a server on loopback with a test's own routes.
+// pipes is a listener in memory, so that tests of timeouts can run on a fake clock.
+type pipes struct {
+	conns chan net.Conn
+	life  context.Context
+	end   context.CancelFunc
+}
+
+func (p pipes) Accept() (net.Conn, error) {
+	select {
+	case conn := <-p.conns:
+		return conn, nil
+	case <-p.life.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+func (p pipes) Close() error {
+	p.end()
+	return nil
+}
+
+func (pipes) Addr() net.Addr { return &net.UnixAddr{} }
+
+// serveOnFakeClock is serve under synctest, which fails unless net/http has stopped
+// lingering over the connections that it closed.
+func serveOnFakeClock(t *testing.T, routes ...Route) site {
+	t.Cleanup(func() { time.Sleep(time.Hour) })
+	return serve(t, Guard{}, routes...)
+}
+
+// A site is a server with a test's own routes.
 type site struct {
-	t       *testing.T
-	address string
+	t     *testing.T
+	pipes pipes
 	// stop ends the server, and returns its log.
 	stop func() string
 }
 
 func serve(t *testing.T, guard Guard, routes ...Route) site {
 	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	l := pipes{conns: make(chan net.Conn)}
+	l.life, l.end = context.WithCancel(context.Background())
 	var log strings.Builder
 	cfg := Config{
 		Routes: routes, Observe: func(string, int, time.Duration) {},
@@ -42,7 +70,7 @@ func serve(t *testing.T, guard Guard, routes ...Route) site {
 		}
 	}()
 	t.Cleanup(func() { <-ended })
-	return site{t, l.Addr().String(), func() string {
+	return site{t, l, func() string {
 		cancel()
 		<-ended
 		return log.String()
@@ -51,14 +79,11 @@ func serve(t *testing.T, guard Guard, routes ...Route) site {
 
 // open sends the start of a request, or nothing.
 func (s site) open(text string) net.Conn {
-	s.t.Helper()
-	conn, err := net.Dial("tcp", s.address)
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	conn, far := net.Pipe()
+	s.pipes.conns <- far
 	s.t.Cleanup(func() { _ = conn.Close() })
-	if _, err := io.WriteString(conn, text); err != nil {
-		s.t.Fatal(err)
+	if text != "" {
+		go func() { _, _ = io.WriteString(conn, text) }() // a refusal may leave some of it unread
 	}
 	return conn
 }
@@ -128,66 +153,12 @@ func TestATokenIsNeededAndNeverLogged(t *testing.T) {
 	}
 }
 
-func TestRequestsPastALimitAreRefused(t *testing.T) {
-	entered := make(chan struct{})
-	hang := func(_ *Reply, r *http.Request) error {
-		entered <- struct{}{}
-		<-r.Context().Done()
-		return r.Context().Err()
+func TestErrorsCarryNoControlCodes(t *testing.T) {
+	s := serve(t, Guard{}, On("GET /{text}", func(_ *Reply, r *http.Request) error { return errors.New(r.PathValue("text")) }))
+	s.want(head("GET /a%1B%C2%9B%E2%80%AEb"), `500 {"error":"a???b"}`)
+	if log := s.stop(); !strings.Contains(log, "path=/a???b") || !strings.Contains(log, "error=a???b") {
+		t.Errorf("the log is:\n%s", log)
 	}
-	ok := says("", "")
-	s := serve(t, Guard{}, On("GET /hang/{id}", hang), On("GET /hang", hang), On("GET /flow", hang, Stream),
-		On("GET /ok/{id}", ok), On("GET /stream", ok, Stream), On("GET /vital/{id}", ok, Vital))
-	fill := func(path string, n int) {
-		for range n {
-			s.open(head("GET " + path))
-			<-entered
-		}
-	}
-	fill("/hang/a", MaxPerSandbox)
-	s.want(head("GET /ok/a"), `503 {"error":"this sandbox`)
-	fill("/flow", MaxStreams)
-	s.want(head("GET /stream"), `503 {"error":"512 streams`)
-	fill("/hang/b", 1)
-	fill("/hang", MaxRequests-MaxStreams-MaxPerSandbox-1)
-	s.want(head("GET /ok/b"), `503 {"error":"the daemon has 1024`)
-	s.want(head("GET /vital/a"), "200")
-}
-
-func TestARequestThatEndsGivesItsPlaceBack(t *testing.T) {
-	counts := tally{perSandbox: map[string]int{}}
-	for i := range 2 * MaxRequests {
-		leave, err := counts.admit(Route{Traits: Stream}, "a")
-		if err != nil {
-			t.Fatalf("request %d: %v", i, err)
-		}
-		leave()
-	}
-	if len(counts.perSandbox) > 0 {
-		t.Errorf("left %v", counts.perSandbox)
-	}
-}
-
-func TestSilentCallersMakeWay(t *testing.T) {
-	s := serve(t, Guard{}, On("GET /ok", says("", "")))
-	oldest := s.open("")
-	for range maxWaiting {
-		s.open("GET /ok HT")
-	}
-	s.want(head("GET /ok"), "200")
-	// Well before the headers would time out.
-	if err := oldest.SetReadDeadline(time.Now().Add(patience / 2)); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := oldest.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
-		t.Errorf("the oldest connection read %v", err)
-	}
-}
-
-func TestALargeBodyIsRefusedUnread(t *testing.T) {
-	s := serve(t, Guard{}, On("POST /json", Drained(says("", ""))))
-	s.want(head("POST /json", "Content-Length: 1048577"), "413")
-	s.want(head("POST /json", "Transfer-Encoding: chunked")+"100001\r\n"+strings.Repeat(" ", 0x100001)+"\r\n", "413")
 }
 
 func TestADownloadThatFailsDoesNotLookWhole(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/internal/sandbox"
 )
@@ -42,6 +43,10 @@ func StatusOf(err error) int {
 		return http.StatusConflict
 	case errors.Is(err, sandbox.ErrUnavailable):
 		return http.StatusServiceUnavailable
+	case errors.Is(err, sandbox.ErrNoAnswer):
+		return http.StatusGatewayTimeout
+	case errors.Is(err, wire.ErrProtocol), errors.Is(err, wire.ErrBroken):
+		return http.StatusBadGateway
 	}
 	return http.StatusInternalServerError
 }
