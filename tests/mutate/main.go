@@ -1,6 +1,6 @@
 // Command mutate shows that the tests hold the rules that keep pages and state.
-// It removes each dirty mark and breaks each ordering rule in turn, in an overlay
-// that leaves the checkout alone, and fails unless a test then fails.
+// It removes each dirty mark and guard and breaks each ordering rule in turn, in an
+// overlay that leaves the checkout alone, and fails unless a test then fails.
 //
 // Run it with make mutate. Arguments select the mutations whose names hold them.
 package main

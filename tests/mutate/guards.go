@@ -1,0 +1,27 @@
+package main
+
+const receive = "snapshot/receive.go"
+
+func testsIn(pkg, pattern string) tests { return tests{pkg: pkg, pattern: pattern} }
+
+// guards keep a hostile guest, worker or file from harming others.
+var guards = []mutation{
+	mutate("guard: a batch's bytes", testsIn("./devices", "ABatch"), "devices/virtio.go", remove("bytes += written")),
+	mutate("guard: a batch's frames", testsIn("./devices", "ABatch"), "devices/net.go", replace("chains += count;", "chains++;")),
+	mutate("guard: a batch ends", machineTests("Hostile"), "devices/net.go", replace("chains >= batchChains", "false")),
+	mutate("guard: a crowd's buffers", testsIn("./vmm/internal/netstack", "LargeBuffers"), "vmm/internal/netstack/tcp.go",
+		remove("guest.SocketOptions().SetSendBufferSize(bufferSize, true)")),
+	mutate("guard: a layer is what its id says", storeTests("ByItsID"), receive, replace("got != want", "got != want && false")),
+	mutate("guard: a digest is checked", storeTests("ByItsID"), receive, replace("err == nil && part.Digest != id", "err == nil && part.Digest == \"\"")),
+	mutate("guard: a manifest stays", storeTests("ByItsID"), "snapshot/tags.go", replace("if isDamage(err) {", "if err == nil || isDamage(err) {")),
+	mutate("guard: every seal", storeTests("PlainFiles"), receive, replace("seals&needed != needed", "seals&needed == 0")),
+	mutate("guard: a writable layer is copied", storeTests("CanWrite"), receive, remove("l.doubter.Store(st)")),
+	mutate("guard: layers fit their machine", storeTests("MustFit"), receive, replace("pages > maxWeight", "pages > 2*maxWeight")),
+	mutate("guard: a manifest's runs", storeTests("EachLimit"), "snapshot/codec.go", remove("d.runs += len(list)")),
+	mutate("guard: the layers' runs", storeTests("CountTogether"), receive, replace("*total += l.runs", "*total = l.runs")),
+	mutate("guard: holes are skipped", storeTests("ItsClaims"), "snapshot/layer.go", replace("empty = true", "empty = false")),
+	mutate("guard: hidden CPUID", testsIn("./vmm/internal/cpu", "Forged"), group, remove("checkLeaves(c.cpuid), ")),
+	mutate("guard: hidden MSRs", testsIn("./vmm/internal/cpu", "Forged"), group, remove(", checkMSRs(c.msrs)")),
+	mutate("guard: the devices' state", machineTests("StateIsBounded"), "vmm/state.go", replace("err = errLargeBoard", "_ = errLargeBoard")),
+	mutate("guard: a watcher's backlog", machineTests("WhatWaits"), "vmm/audience.go", remove("s.runs.Add(a.runs())")),
+}
