@@ -109,12 +109,7 @@ func constantFacts() (facts []fact) {
 		facts = append(facts, fact{r.name, r.number})
 	}
 	for name, c := range map[string]Capability{
-		"IRQCHIP": CapIRQChip, "USER_MEMORY": CapUserMemory, "SET_TSS_ADDR": CapSetTSSAddr, "EXT_CPUID": CapExtCPUID,
-		"NR_VCPUS": CapRecommendedVCPUs, "NR_MEMSLOTS": CapMemorySlots, "MP_STATE": CapMPState,
-		"SET_IDENTITY_MAP_ADDR": CapIdentityMapAddr, "ADJUST_CLOCK": CapAdjustClock, "VCPU_EVENTS": CapVCPUEvents,
-		"DEBUGREGS": CapDebugRegs, "XSAVE": CapXSave, "XCRS": CapXCRs, "TSC_CONTROL": CapTSCControl, "GET_TSC_KHZ": CapGetTSCKHz,
-		"MAX_VCPUS": CapMaxVCPUs, "TSC_DEADLINE_TIMER": CapTSCDeadlineTimer, "KVMCLOCK_CTRL": CapKVMClockCtrl,
-		"VCPU_ATTRIBUTES": CapVCPUAttributes, "IMMEDIATE_EXIT": CapImmediateExit, "XSAVE2": CapXSave2,
+		"TSC_CONTROL": CapTSCControl, "TSC_DEADLINE_TIMER": CapTSCDeadlineTimer, "XSAVE2": CapXSave2,
 		"MANUAL_DIRTY_LOG_PROTECT2": CapManualDirtyLogProtect, "DIRTY_LOG_RING": CapDirtyLogRing,
 	} {
 		facts = append(facts, fact{"KVM_CAP_" + name, uintptr(c)})

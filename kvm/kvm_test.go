@@ -338,7 +338,8 @@ func TestFromFile(t *testing.T) {
 	inherited, err := FromFile(os.NewFile(uintptr(fd), "inherited"))
 	check(t, err)
 	defer inherited.Close()
-	if n, err := inherited.Capability(CapUserMemory); n == 0 || err != nil {
+	const capUserMemory = 3
+	if n, err := inherited.Capability(capUserMemory); n == 0 || err != nil {
 		t.Errorf("Capability = %d, %v", n, err)
 	}
 	m := newMachine(t)

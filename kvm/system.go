@@ -19,32 +19,13 @@ const (
 // A Capability is an extension that KVM may offer.
 type Capability uint32
 
-// The capabilities that the methods of this package depend on.
+// The capabilities that not every KVM has.
 const (
-	CapIRQChip          Capability = 0
-	CapUserMemory       Capability = 3
-	CapSetTSSAddr       Capability = 4
-	CapExtCPUID         Capability = 7
-	CapRecommendedVCPUs Capability = 9
-	CapMemorySlots      Capability = 10
-	CapMPState          Capability = 14
-	CapIdentityMapAddr  Capability = 37
-	CapAdjustClock      Capability = 39
-	CapVCPUEvents       Capability = 41
-	CapDebugRegs        Capability = 50
-	CapXSave            Capability = 55
-	CapXCRs             Capability = 56
-	CapTSCControl       Capability = 60
-	CapGetTSCKHz        Capability = 61
-	CapMaxVCPUs         Capability = 66
-	CapTSCDeadlineTimer Capability = 72
-	CapKVMClockCtrl     Capability = 76
-	CapVCPUAttributes   Capability = 127
-	CapImmediateExit    Capability = 136
-	CapXSave2           Capability = 208
-
+	CapTSCControl            Capability = 60
+	CapTSCDeadlineTimer      Capability = 72
 	CapManualDirtyLogProtect Capability = 168
 	CapDirtyLogRing          Capability = 192
+	CapXSave2                Capability = 208
 )
 
 // System is an open /dev/kvm. Its methods, but for Close, may run concurrently.

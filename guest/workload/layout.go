@@ -15,11 +15,8 @@ const (
 	maxMemory = 64 * gib // a page number has 24 bits in a command
 )
 
-// DeviceAddr and DeviceSize are the guest-physical window of a [Device].
-const (
-	DeviceAddr = 0xe000_0000
-	DeviceSize = pageSize
-)
+// DeviceAddr is the guest-physical address of a [Device], which takes one page.
+const DeviceAddr = 0xe000_0000
 
 // Guest-physical addresses. The usable area follows the record.
 const (
