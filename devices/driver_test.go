@@ -17,7 +17,7 @@ import (
 const (
 	page     = dirtylog.PageSize
 	ramSize  = 16 << 20
-	heapBase = 1 << 20
+	heapBase = 32 * page // above the rings of three queues
 	patience = time.Minute
 
 	allFeatures = featureVersion1 | featureIndirect | featureEventIndex
