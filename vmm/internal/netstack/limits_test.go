@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"go.uber.org/goleak"
 	"golang.org/x/net/dns/dnsmessage"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
@@ -72,6 +73,28 @@ func TestAFloodReachesTheBrokerOnlyUpToTheLimits(t *testing.T) {
 			default:
 			}
 		})
+	}
+}
+
+// A lateBroker connects just as the session ends.
+type lateBroker struct{ silentBroker }
+
+func (b lateBroker) Dial(ctx context.Context, network string, addr netip.AddrPort) (net.Conn, error) {
+	_, _ = b.silentBroker.Dial(ctx, network, addr) // it fails at that end
+	near, _ := net.Pipe()
+	return near, nil
+}
+
+func TestNoHandshakeOutlivesItsSession(t *testing.T) {
+	defer goleak.VerifyNone(t)
+	for range 100 {
+		asked := make(silentBroker)
+		l := New(lateBroker{asked})
+		for port := range uint16(8) {
+			send(l, segment(1+port, header.TCPFlagSyn, 0, ""))
+			<-asked
+		}
+		l.Close()
 	}
 }
 

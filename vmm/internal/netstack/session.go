@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -37,6 +38,9 @@ type session struct {
 	card   *channel.Endpoint
 	life   context.Context
 	end    context.CancelFunc
+	// opening is held shared during each handshake. The stack would wait for ever for
+	// an endpoint that is made while it is being destroyed.
+	opening sync.RWMutex
 
 	connections, flows, queries quota
 }
@@ -99,6 +103,8 @@ func (s *session) own(addr netip.Addr) error {
 
 func (s *session) close() {
 	s.end()
+	s.opening.Lock()
+	defer s.opening.Unlock()
 	s.stack.Destroy()
 }
 

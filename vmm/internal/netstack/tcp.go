@@ -35,6 +35,8 @@ const (
 	orphanCheck = time.Minute
 )
 
+var errRolledBack = errors.New("the guest was rolled back")
+
 func (s *session) startTCP() (err error) {
 	for _, option := range []tcpip.SettableTransportProtocolOption{
 		&tcpip.TCPSendBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: smallBuffer, Max: roomyBuffer},
@@ -63,15 +65,38 @@ func (s *session) forwardTCP(request *tcp.ForwarderRequest) {
 		request.Complete(true)
 		return
 	}
-	unwatch := context.AfterFunc(s.life, func() { abort(host) })
 	var events waiter.Queue
-	guest, failure := request.CreateEndpoint(&events)
-	request.Complete(failure != nil)
-	if unwatch(); failure != nil {
+	guest, err := s.accept(request, &events)
+	if request.Complete(err != nil); err != nil {
 		abort(host)
 		return
 	}
 	s.splice(guest, &events, host, rank)
+}
+
+// accept answers a SYN, and waits for the guest or for the end of the session.
+func (s *session) accept(request *tcp.ForwarderRequest, events *waiter.Queue) (tcpip.Endpoint, error) {
+	s.opening.RLock()
+	defer s.opening.RUnlock()
+	if s.life.Err() != nil {
+		return nil, errRolledBack
+	}
+	settled := make(chan struct{})
+	defer close(settled)
+	// The stack's handshake takes no context, and gives up if it is woken early. It
+	// misses an event that comes before it listens, so there may have to be another.
+	defer context.AfterFunc(s.life, func() {
+		for {
+			events.Notify(waiter.WritableEvents)
+			select {
+			case <-settled:
+				return
+			case <-time.After(time.Millisecond):
+			}
+		}
+	})()
+	guest, failure := request.CreateEndpoint(events)
+	return guest, failed(failure)
 }
 
 func (s *session) connect(ctx context.Context, port uint16, client net.Conn, accepted func()) error {
@@ -95,6 +120,11 @@ func (s *session) connect(ctx context.Context, port uint16, client net.Conn, acc
 }
 
 func (s *session) handshake(ctx context.Context, guest tcpip.Endpoint, events *waiter.Queue, port uint16) error {
+	s.opening.RLock()
+	defer s.opening.RUnlock()
+	if s.life.Err() != nil {
+		return errRolledBack
+	}
 	entry, settled := waiter.NewChannelEntry(waiter.WritableEvents)
 	events.EventRegister(&entry)
 	defer events.EventUnregister(&entry)
@@ -109,7 +139,7 @@ func (s *session) handshake(ctx context.Context, guest tcpip.Endpoint, events *w
 	case <-settled:
 		return failed(guest.LastError())
 	case <-s.life.Done():
-		return errors.New("the guest was rolled back")
+		return errRolledBack
 	case <-ctx.Done():
 		return ctx.Err()
 	}
