@@ -34,7 +34,7 @@ func plan(ctx context.Context, l *emuhost.Launch, say func(string)) error {
 	flag.Func("image", "bring the built-in image of this `name` for guest.Open (default busybox)", appendTo(&images))
 	flag.Func("file", "bring the file or folder at this `path`; nothing is copied back", appendTo(&l.Files))
 	flag.Usage = func() {
-		fmt.Fprint(os.Stderr, usage)
+		fmt.Fprint(flag.CommandLine.Output(), usage)
 		flag.PrintDefaults()
 	}
 	flag.Parse()

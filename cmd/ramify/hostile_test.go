@@ -218,3 +218,12 @@ func TestCpTakesALimit(t *testing.T) {
 		t.Errorf("got %q, and %v", said, err)
 	}
 }
+
+func TestCodeFromStandardInputIsUnder1MiB(t *testing.T) {
+	for extra, fits := range []bool{true, false} {
+		a := &app{stdin: strings.NewReader(strings.Repeat("x", api.MaxRequestBytes-1+extra))}
+		if _, err := a.code(t.Context(), "-"); (err == nil) != fits {
+			t.Errorf("%d bytes over: %v", extra, err)
+		}
+	}
+}

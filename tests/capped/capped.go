@@ -25,7 +25,8 @@ func Run(t *testing.T, memory uint64, test func()) {
 	t.Helper()
 	if os.Getenv(variable) != t.Name() {
 		cmd := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.run=^"+t.Name()+"$")
-		cmd.Env = append(os.Environ(), variable+"="+t.Name())
+		// Neither the machine's size nor the collector's pace may decide how much is taken.
+		cmd.Env = append(os.Environ(), variable+"="+t.Name(), "GOMAXPROCS=2", "GOGC=50", "GODEBUG=gcstoptheworld=2")
 		if out, err := cmd.CombinedOutput(); err != nil {
 			t.Fatalf("with %d MiB and %d s: %v\n%.4000s", memory>>20, seconds, err, out)
 		}

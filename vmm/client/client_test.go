@@ -117,7 +117,7 @@ func TestAnAnswerIsBounded(t *testing.T) {
 			t.Errorf("%d bytes: got %v, want %v", size, err, want)
 		}
 	}
-	capped.Run(t, 5*maxAnswer, func() {
+	capped.Run(t, 6*maxAnswer, func() {
 		for _, kind := range []string{"application/json", api.EventStream} {
 			c := fakeDaemon(t, func(w http.ResponseWriter, _ *http.Request) {
 				w.Header().Set("Content-Type", kind)
@@ -132,4 +132,13 @@ func TestAnAnswerIsBounded(t *testing.T) {
 			runtime.GC()
 		}
 	})
+}
+
+func TestACommandHasAtMost1MiB(t *testing.T) {
+	room := api.MaxRequestBytes - len(`{"args":[""]}`)
+	for extra, fits := range []bool{true, false} {
+		if _, err := (Command{Args: []string{strings.Repeat("x", room+extra)}}).encode(false); (err == nil) != fits {
+			t.Errorf("%d bytes over: %v", extra, err)
+		}
+	}
 }

@@ -2,6 +2,7 @@ package ext4
 
 import (
 	"archive/tar"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -106,5 +107,23 @@ func TestWhiteoutsSearchAFolderOnce(t *testing.T) {
 	}
 	if f.lookups > 10*count || len(f.root.children) != count {
 		t.Errorf("%d lookups left %d files", f.lookups, len(f.root.children))
+	}
+}
+
+func TestAPathFollowsAtMost40Links(t *testing.T) {
+	f := newFixture(t)
+	for i := range maxFollowed + 1 {
+		f.put(symlink(fmt.Sprint(i), fmt.Sprint(i+1)), "")
+	}
+	f.put(file("1/file"), "")
+	f.refuses(f.Add(new(file("0/file")), nil), "loop")
+}
+
+func TestAnExt4FileHasAtMost64GiB(t *testing.T) {
+	for blocks, want := range map[uint32]error{MaxBytes / blockSize: nil, MaxBytes/blockSize + 1: ErrTooLarge} {
+		head := newSuperblock(layout{blocks: blocks, inodesPerGroup: minInodesPerGroup}, 0, 0).block(0)
+		if _, err := Size(head); !errors.Is(err, want) {
+			t.Errorf("%d blocks: got %v, want %v", blocks, err, want)
+		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"net"
 	"net/netip"
 	"testing"
@@ -112,4 +113,17 @@ func FuzzChannel(f *testing.F) {
 		}
 		_, _ = readOutcome(answer, func(string) {})
 	})
+}
+
+func TestADatagramHasAtMost65535Bytes(t *testing.T) {
+	for size, want := range map[int]int{math.MaxUint16: math.MaxUint16, math.MaxUint16 + 1: 0} {
+		client, inner := newRig(t, nil).connect(t)
+		near, far := net.Pipe()
+		go proxyDatagrams(near, inner)
+		frame := make([]byte, headerSize+size)
+		putHeader(frame, frameData, size)
+		_, _ = client.Write(frame) // a refusal may cut it short
+		_ = client.CloseWrite()
+		expectContent(t, far, make([]byte, want))
+	}
 }

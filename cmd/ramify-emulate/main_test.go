@@ -1,0 +1,21 @@
+package main
+
+import (
+	"flag"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/ramify-vmm/ramify/vmm/emuhost"
+)
+
+func TestTheUsageHasAnExample(t *testing.T) {
+	args, flags := os.Args, flag.CommandLine
+	t.Cleanup(func() { os.Args, flag.CommandLine = args, flags })
+	os.Args, flag.CommandLine = args[:1], flag.NewFlagSet("", flag.ContinueOnError)
+	var shown strings.Builder
+	flag.CommandLine.SetOutput(&shown)
+	if err := plan(t.Context(), &emuhost.Launch{}, nil); err == nil || !strings.Contains(shown.String(), "go run -exec ramify-emulate") {
+		t.Errorf("got %v, and %q", err, shown.String())
+	}
+}
