@@ -11,7 +11,7 @@ var guards = []mutation{
 	mutate("guard: a batch ends", machineTests("Hostile"), "devices/net.go", replace("chains >= batchChains", "false")),
 	mutate("guard: a crowd's buffers", testsIn("./vmm/internal/netstack", "LargeBuffers"), "vmm/internal/netstack/tcp.go",
 		remove("guest.SocketOptions().SetSendBufferSize(bufferSize, true)")),
-	mutate("guard: a handshake ends with its session", testsIn("./vmm/internal/netstack", "Frames"), "vmm/internal/netstack/tcp.go",
+	mutate("guard: a handshake ends with its session", testsIn("./vmm/internal/netstack", "Outlives"), "vmm/internal/netstack/tcp.go",
 		remove("events.Notify(waiter.WritableEvents)")),
 	mutate("guard: a layer is what its id says", storeTests("ByItsID"), receive, replace("got != want", "got != want && false")),
 	mutate("guard: a digest is checked", storeTests("ByItsID"), receive, replace("err == nil && part.Digest != id", "err == nil && part.Digest == \"\"")),

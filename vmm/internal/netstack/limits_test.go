@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"sync"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -87,6 +88,12 @@ func (b lateBroker) Dial(ctx context.Context, network string, addr netip.AddrPor
 
 func TestNoHandshakeOutlivesItsSession(t *testing.T) {
 	defer goleak.VerifyNone(t)
+	unanswered, woken := New(&echoBroker{}), make(chan struct{})
+	unanswered.Plug(sync.OnceFunc(func() { close(woken) }))
+	send(unanswered, segment(1, header.TCPFlagSyn, 0, ""))
+	<-woken
+	unanswered.Close()
+
 	for range 100 {
 		asked := make(silentBroker)
 		l := New(lateBroker{asked})
