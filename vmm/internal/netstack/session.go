@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"gvisor.dev/gvisor/pkg/buffer"
+	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/link/channel"
@@ -73,6 +74,7 @@ func (o outlet) WritePackets(packets stack.PacketBufferList) (int, tcpip.Error) 
 }
 
 func newSession(broker Broker, put func(*session, [][]byte)) (*session, error) {
+	log.SetLevel(log.Warning) // below that, a guest's packets write to standard error
 	s := &session{broker: broker, card: channel.New(0, devices.NetMTU, ""), stack: stack.New(stack.Options{
 		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol},
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol, icmp.NewProtocol4},
@@ -103,7 +105,14 @@ func (s *session) own(addr netip.Addr) error {
 
 func (s *session) close() {
 	s.end()
-	s.opening.Lock()
+	// A handshake takes no context, and tells nobody when it has an endpoint to abort.
+	// Waking it without that would crash the stack.
+	for !s.opening.TryLock() {
+		for _, endpoint := range s.stack.RegisteredEndpoints() {
+			endpoint.Abort()
+		}
+		time.Sleep(time.Millisecond)
+	}
 	defer s.opening.Unlock()
 	s.stack.Destroy()
 }

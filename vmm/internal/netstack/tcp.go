@@ -81,20 +81,6 @@ func (s *session) accept(request *tcp.ForwarderRequest, events *waiter.Queue) (t
 	if s.life.Err() != nil {
 		return nil, errRolledBack
 	}
-	settled := make(chan struct{})
-	defer close(settled)
-	// The stack's handshake takes no context, and gives up if it is woken early. It
-	// misses an event that comes before it listens, so there may have to be another.
-	defer context.AfterFunc(s.life, func() {
-		for {
-			events.Notify(waiter.WritableEvents)
-			select {
-			case <-settled:
-				return
-			case <-time.After(time.Millisecond):
-			}
-		}
-	})()
 	guest, failure := request.CreateEndpoint(events)
 	return guest, failed(failure)
 }
