@@ -24,7 +24,7 @@ import (
 )
 
 const (
-	memory, disk = 128 << 20, 64 << 20
+	memory, disk = 128 << 20, 24 << 20
 	// consoleLimit is what the host keeps of a console.
 	consoleLimit = 256 << 10
 	// daemonLimit is the most memory that the daemon may hold, and logLimit the most that a case may log.
