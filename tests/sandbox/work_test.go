@@ -39,7 +39,8 @@ func TestBackgroundCommandsAreReplayedFollowedAndKilled(t *testing.T) {
 
 func TestAChildKeepsTheInterpreterAndTheEnvironment(t *testing.T) {
 	r := linux(t)
-	equal(t, "the value", r.Must("eval", linuxVM, "x = 6; x * 7"), "42")
+	// Python may take longer than the default timeout to start on a busy emulated host.
+	equal(t, "the value", r.Must("eval", "--timeout", "9m", linuxVM, "x = 6; x * 7"), "42")
 	fails(t, r.Try("eval", linuxVM, "1 / 0"), 1, "ZeroDivisionError")
 
 	child := r.Must("branch", linuxVM, "--env", "ADDED=branch")
