@@ -179,6 +179,19 @@ func TestAKernelTravelsWithItsRequest(t *testing.T) {
 	}
 }
 
+func TestAnUploadThatIsCutShortIsTheCallersFault(t *testing.T) {
+	s := newStage(t)
+	defer func() { must(t, s.stop()) }()
+	part := "--b\r\nContent-Disposition: form-data; name=%q\r\n\r\n%s\r\n"
+	for _, size := range []int{0, 1 << 20} {
+		form := fmt.Appendf(nil, part+part, api.RequestPart, "{}", api.KernelPart, "\x7fELF"+strings.Repeat("\x00", size))
+		status, answer := s.send(t, "POST /v1/sandboxes", "Content-Type: multipart/form-data; boundary=b", form)
+		if status != http.StatusBadRequest || !bytes.Contains(answer, []byte("send it again")) {
+			t.Errorf("after %d bytes: got %d %s", size, status, answer)
+		}
+	}
+}
+
 func TestAnImageNameIsJudgedBeforeTheUpload(t *testing.T) {
 	c, _ := start(t)
 	image, err := c.ImportImage(t.Context(), "mine", strings.NewReader(strings.Repeat("x", 8192)))

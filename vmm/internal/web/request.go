@@ -2,6 +2,7 @@ package web
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"strconv"
@@ -73,6 +74,8 @@ func (u upload) Read(p []byte) (int, error) {
 	if errors.Is(err, io.EOF) {
 		// net/http notices a caller's going away only once the body is used up.
 		_, _ = io.CopyN(io.Discard, u.body, api.MaxRequestBytes)
+	} else if err != nil {
+		err = fmt.Errorf("%w: %w", Invalid("the upload broke off, so send it again"), err)
 	}
 	return n, err
 }
