@@ -16,6 +16,10 @@ import (
 // A Builder collects the pages that changed since a base snapshot and makes the
 // next one from them. It is not safe for concurrent use.
 type Builder struct {
+	// Reopen returns a read-only descriptor of one of the Builder's files. The default
+	// opens /proc/self/fd, which a confined process cannot.
+	Reopen func(*os.File) (*os.File, error)
+
 	base         *Snapshot
 	memory, disk draft
 }
@@ -69,6 +73,7 @@ func (b *Builder) finish(ctx context.Context, m Machine, standalone bool) (*Snap
 		CPUs: m.CPUs, CPU: m.CPU, Workload: m.Workload, StateBytes: len(m.State),
 		DirtyPages: m.DirtyMemory.Count(), DirtyBlocks: m.DirtyDisk.Count(),
 	}}
+	b.memory.reopen, b.disk.reopen = b.Reopen, b.Reopen
 	var err error
 	if s.memory, err = b.memory.finish(ctx, s, mergePolicy{all: standalone, mapped: true}); err == nil {
 		s.disk, err = b.disk.finish(ctx, s, mergePolicy{all: standalone})
@@ -104,6 +109,8 @@ type draft struct {
 	small bool          // the host has refused it a huge page
 	given *dirtylog.Set // every page that was put
 	data  *dirtylog.Set // those of them that are in the file
+
+	reopen func(*os.File) (*os.File, error) // may be nil
 }
 
 func newDraft(base *space, file *os.File) draft {
@@ -231,7 +238,7 @@ func (d *draft) seal(index []span[uint64]) (*layer, error) {
 	} else if err = d.file.Sync(); err == nil {
 		// The kernel reports a failed write-back once, so it is collected here,
 		// while the pages can still be taken again.
-		sealed, err = os.Open(descriptorPath(d.file))
+		sealed, err = d.readOnly()
 	}
 	if err != nil {
 		return nil, err
@@ -241,4 +248,11 @@ func (d *draft) seal(index []span[uint64]) (*layer, error) {
 		return nil, err
 	}
 	return newLayer(f), nil
+}
+
+func (d *draft) readOnly() (*os.File, error) {
+	if d.reopen != nil {
+		return d.reopen(d.file)
+	}
+	return os.Open(descriptorPath(d.file))
 }

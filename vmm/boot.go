@@ -54,7 +54,7 @@ const cmdline = "console=ttyS0 quiet panic=-1 reboot=acpi,panic_warm pci=off swi
 const softwareCmdline = "mitigations=off init_on_alloc=0 hardened_usercopy=off initcall_blacklist=jent_mod_init"
 
 func commandLine(guest Guest) string {
-	if softwareCPU() {
+	if cpu.Software() {
 		return cmdline + " " + softwareCmdline + " " + guest.Cmdline
 	}
 	return cmdline + " " + guest.Cmdline

@@ -68,8 +68,10 @@ func (m *Machine) newCapture(options SnapshotOptions) (c *capture, err error) {
 			return nil, errors.Join(err, memoryFile.Close())
 		}
 	}
+	builder := snapshot.NewBuilder(m.base, memoryFile, diskFile)
+	builder.Reopen = options.Reopen
 	return &capture{
-		m: m, options: options, builder: snapshot.NewBuilder(m.base, memoryFile, diskFile), account: m.audience.newAccount(options.Mode),
+		m: m, options: options, builder: builder, account: m.audience.newAccount(options.Mode),
 		state:  machineState{cpus: m.cpus.NewState()},
 		stats:  Stats{Rounds: make([]int, 0, maxRounds+1)},
 		memory: newTaken(m.dirtyMemory, m.config.Memory), disk: newTaken(m.dirtyDisk, m.disk.Size()),

@@ -1,29 +1,12 @@
 package vmm
 
 import (
-	"bufio"
 	"math/rand/v2"
-	"os"
-	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
-)
 
-// softwareCPU reports whether this host's own processor is QEMU's software one.
-var softwareCPU = sync.OnceValue(func() bool {
-	f, err := os.Open("/proc/cpuinfo")
-	if err != nil {
-		return false
-	}
-	defer f.Close()
-	for lines := bufio.NewScanner(f); lines.Scan(); {
-		if strings.HasPrefix(lines.Text(), "model name") {
-			return strings.Contains(lines.Text(), "QEMU TCG")
-		}
-	}
-	return false
-})
+	"github.com/ramify-vmm/ramify/vmm/internal/cpu"
+)
 
 // A huddle keeps a booting guest's vCPUs on one CPU of an emulated host.
 //
@@ -38,13 +21,13 @@ type huddle struct {
 
 func newHuddle(threads []int) *huddle {
 	h := &huddle{threads: threads}
-	if len(threads) < 2 || !softwareCPU() || unix.SchedGetaffinity(threads[0], &h.all) != nil {
+	if len(threads) < 2 || !cpu.Software() || unix.SchedGetaffinity(threads[0], &h.all) != nil {
 		return nil
 	}
-	for cpu, skip := 0, rand.N(h.all.Count()); skip >= 0; cpu++ {
-		if h.all.IsSet(cpu) {
+	for id, skip := 0, rand.N(h.all.Count()); skip >= 0; id++ {
+		if h.all.IsSet(id) {
 			if skip--; skip < 0 {
-				h.one.Set(cpu)
+				h.one.Set(id)
 			}
 		}
 	}

@@ -1,17 +1,15 @@
 package vmm
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
-	"sync"
 
 	"github.com/ramify-vmm/ramify/dirtylog"
 	"github.com/ramify-vmm/ramify/snapshot"
+	"github.com/ramify-vmm/ramify/vmm/internal/cpu"
 )
 
 // Restore makes the machine go on from s, which must have its shape, and leaves
@@ -59,23 +57,12 @@ func (m *Machine) check(s *snapshot.Snapshot) (*machineState, error) {
 			return nil, fmt.Errorf("it has a disk of %d MiB and the machine one of %d MiB", info.DiskBytes>>20, m.disk.Size()>>20)
 		case (info.Workload == "") != (m.workload == ""):
 			return nil, errors.New("it holds another kind of guest than the machine; resume it as a new machine")
-		case info.Workload == "" && shadowPaging():
+		case info.Workload == "" && cpu.ShadowPaging():
 			return nil, errors.New("this host's KVM has nested paging turned off, and would keep the guest's old page tables; resume it as a new machine")
 		}
 	}
 	return state, errors.Join(m.cpus.Check(state.cpus, info.Workload == ""), m.board.check(&state.board))
 }
-
-// shadowPaging reports whether KVM copies the guest's page tables, and so does
-// not notice when the VMM changes them.
-var shadowPaging = sync.OnceValue(func() bool {
-	for _, parameter := range []string{"kvm_intel/parameters/ept", "kvm_amd/parameters/npt"} {
-		if value, err := os.ReadFile("/sys/module/" + parameter); err == nil && bytes.ContainsAny(value, "N0") {
-			return true
-		}
-	}
-	return false
-})
 
 // restore runs with the vCPUs and the devices stopped.
 func (m *Machine) restore(s *snapshot.Snapshot, state *machineState) (err error) {

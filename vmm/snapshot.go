@@ -34,6 +34,8 @@ type SnapshotOptions struct {
 	// TempFile makes the two files for that, and for Diff and Full. The default is
 	// the machine's. With [snapshot.Store.TempFile] they are committed without a copy.
 	TempFile func() (*os.File, error)
+	// Reopen is [snapshot.Builder.Reopen], for those files.
+	Reopen func(*os.File) (*os.File, error)
 
 	// Verify extends the pause to compare memory and disk, byte for byte, with
 	// the snapshot.

@@ -33,6 +33,7 @@ type Group struct {
 
 // New makes the interrupt controllers and count vCPUs.
 func New(system *kvm.System, vm *kvm.VM, count int) (g *Group, err error) {
+	readHost()
 	g = &Group{system: system, vm: vm}
 	if g.offered, err = offered(system); err != nil {
 		return nil, err

@@ -4,10 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
-	"strconv"
-	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -25,14 +21,6 @@ type instant struct {
 	TSC   uint64
 	KHz   uint32
 }
-
-// tolerancePPM is how far apart KVM lets two TSC frequencies be and count as one.
-var tolerancePPM = sync.OnceValue(func() uint64 {
-	const usual = 250
-	text, _ := os.ReadFile("/sys/module/kvm/parameters/tsc_tolerance_ppm")
-	ppm, _ := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 32)
-	return cmp.Or(ppm, usual)
-})
 
 func alike(a, b uint32) bool {
 	return uint64(max(a, b)-min(a, b))*1_000_000 <= uint64(b)*tolerancePPM()
