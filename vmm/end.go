@@ -4,7 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"strings"
+
+	"github.com/ramify-vmm/ramify/guest/wire"
 )
 
 // State says how a guest ended.
@@ -62,12 +63,7 @@ func (m *Machine) rebooted() {
 	log := m.board.console.Bytes()
 	if at := bytes.LastIndex(log, []byte(marker)); at >= 0 {
 		line, _, _ := bytes.Cut(log[at+len(marker):], []byte("\n"))
-		reason += ": " + strings.Map(func(r rune) rune {
-			if r < ' ' || r > '~' {
-				return -1
-			}
-			return r
-		}, string(line[:min(len(line), 200)]))
+		reason += ": " + wire.Printable(string(bytes.TrimSpace(line[:min(len(line), 200)])))
 	}
 	m.end(Panicked, reason)
 }

@@ -28,6 +28,7 @@ func (a *app) addBootFlags(cmd *cobra.Command, b *bootFlags) {
 	addTrackerFlag(cmd, &req.Tracker, "bitmap")
 	addShapeFlags(cmd, &req.Workload, &req.MemoryBytes, &req.DiskBytes, &req.CPUs)
 	addNetworkFlags(cmd, &req.Network)
+	addLimitFlags(cmd, &req.MemoryLimitMiB, &req.CPULimit)
 	f.Var(nameFlag(&req.CPU, "MODEL"), "cpu", "host, or a baseline whose snapshots run on unlike hosts: x86-64-v2, x86-64-v3 or x86-64-v4 (default host)")
 	a.addLifeFlags(cmd, &req.Labels, &req.TTLSecs, &req.IdleSecs)
 }

@@ -76,6 +76,7 @@ stored, and is durable when the command returns.`,
 	a.addLifeFlags(cmd, &req.Labels, &req.TTLSecs, &req.IdleSecs)
 	addEnvFlag(cmd, &req.Env)
 	addNetworkFlags(cmd, &req.Network)
+	addLimitFlags(cmd, &req.MemoryLimitMiB, &req.CPULimit)
 	addPartialFlag(cmd, &req.Partial)
 	return cmd
 }
@@ -133,6 +134,7 @@ stays. A suspended VM takes its name back, if that is free.`,
 	addTrackerFlag(cmd, &req.Tracker, "the snapshot's")
 	addEnvFlag(cmd, &req.Env)
 	addNetworkFlags(cmd, &req.Network)
+	addLimitFlags(cmd, &req.MemoryLimitMiB, &req.CPULimit)
 	addPartialFlag(cmd, &req.Partial)
 	return cmd
 }

@@ -76,6 +76,13 @@ func printStatus(w io.Writer, s api.Status) {
 	row(w, "images", s.Images)
 	row(w, "unstored", size.Format(s.UnstoredBytes)+" of "+size.Format(s.UnstoredBudgetBytes))
 	row(w, "memory", size.Format(s.MemoryAvailableBytes)+" available, of which "+size.Format(s.MemoryReserveBytes)+" is kept in reserve")
+	for _, p := range s.Protections {
+		if p.InForce {
+			row(w, p.Name, "on: "+p.Detail)
+		} else {
+			row(w, p.Name, "off: "+p.Detail)
+		}
+	}
 }
 
 func (a *app) shutdown() *cobra.Command {

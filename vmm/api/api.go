@@ -70,7 +70,19 @@ type Status struct {
 	UptimeSecs int64 `json:"uptime_secs"`
 	// Listen is the TCP address, if there is one.
 	Listen string `json:"listen,omitempty"`
+	// Protections are those that new VMs get.
+	Protections []Protection `json:"protections"`
 	Usage
+}
+
+// A Protection is one of the ways in which a host is kept safe from its VMs.
+type Protection struct {
+	// Name is seccomp, landlock, privileges, rlimits or cgroup.
+	Name    string `json:"name"`
+	InForce bool   `json:"in_force"`
+	// Detail says what it does, or why it is not in force.
+	Detail string `json:"detail"`
+	Remedy string `json:"remedy,omitempty"`
 }
 
 // Usage counts what the daemon holds.

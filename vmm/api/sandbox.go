@@ -49,9 +49,10 @@ type Sandbox struct {
 
 	Labels map[string]string `json:"labels,omitempty"`
 	// ExpiresAtUnix is when its time to live ends.
-	ExpiresAtUnix  int64   `json:"expires_at_unix,omitempty"`
-	IdleSecs       float64 `json:"idle_secs,omitempty"`
-	MemoryLimitMiB *int64  `json:"memory_limit_mib"`
+	ExpiresAtUnix  int64    `json:"expires_at_unix,omitempty"`
+	IdleSecs       float64  `json:"idle_secs,omitempty"`
+	MemoryLimitMiB *int64   `json:"memory_limit_mib"`
+	CPULimit       *float64 `json:"cpu_limit,omitempty"`
 
 	// GuestAddr is the address within its own network, and the same for every VM.
 	GuestAddr string `json:"guest_addr"`
@@ -122,8 +123,11 @@ type CreateRequest struct {
 	Partial bool `json:"partial,omitempty"`
 	Network
 
-	// MemoryLimitMiB refuses the request if the guest would have more memory.
-	MemoryLimitMiB *int64 `json:"memory_limit_mib,omitempty"`
+	// MemoryLimitMiB is the host memory past which the VM is killed, and CPULimit how
+	// many of the host's CPUs it may keep busy. Both need a delegated cgroup, and are
+	// refused without one. Children inherit them, as does a suspended VM; 0 lifts one.
+	MemoryLimitMiB *int64   `json:"memory_limit_mib,omitempty"`
+	CPULimit       *float64 `json:"cpu_limit,omitempty"`
 }
 
 // The parts of a multipart [CreateRequest], in order.
@@ -148,12 +152,14 @@ type BranchRequest struct {
 	Wait *bool `json:"wait,omitempty"`
 
 	// These are for the children, and mean what they do in a [CreateRequest].
-	Name     string            `json:"name,omitempty"`
-	Labels   map[string]string `json:"labels,omitempty"`
-	Env      []string          `json:"env,omitempty"`
-	TTLSecs  float64           `json:"ttl_secs,omitempty"`
-	IdleSecs float64           `json:"idle_secs,omitempty"`
-	Partial  bool              `json:"partial,omitempty"`
+	Name           string            `json:"name,omitempty"`
+	Labels         map[string]string `json:"labels,omitempty"`
+	Env            []string          `json:"env,omitempty"`
+	TTLSecs        float64           `json:"ttl_secs,omitempty"`
+	IdleSecs       float64           `json:"idle_secs,omitempty"`
+	Partial        bool              `json:"partial,omitempty"`
+	MemoryLimitMiB *int64            `json:"memory_limit_mib,omitempty"`
+	CPULimit       *float64          `json:"cpu_limit,omitempty"`
 	Network
 
 	// Diff and Live are forkd's older way to give Mode. MeasureDiff takes a diff

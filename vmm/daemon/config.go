@@ -53,6 +53,9 @@ type Config struct {
 	// LoopbackOnly keeps guests and their published ports to this machine's
 	// loopback, and resolves no name for them, whatever their rules say.
 	LoopbackOnly bool
+	// Unconfined leaves workers all of their user's rights. It is for profiling them,
+	// and for a kernel without seccomp.
+	Unconfined bool
 
 	// Notify hears of notices and slow steps while the daemon starts or stops.
 	Notify func(string) `json:"-"`

@@ -202,3 +202,38 @@ func TestTheLogIsBounded(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestFolderThatOthersControlIsRefused(t *testing.T) {
+	shared := t.TempDir()
+	must(t, os.Chmod(shared, 0o777|os.ModeSticky))
+	wantError(t, Serve(t.Context(), Config{Home: shared}), "every user may write to the home")
+	wantError(t, Serve(t.Context(), Config{Home: t.TempDir(), SnapshotRoot: shared}), "every user may write to the store")
+	must(t, checkPrivate("store", filepath.Join(shared, "new")))
+
+	foreign := "/"
+	if os.Geteuid() == 0 {
+		foreign = t.TempDir()
+		must(t, os.Chown(foreign, 65534, 65534))
+	}
+	wantError(t, checkPrivate("home", foreign), "belongs to another user")
+}
+
+func TestStatusSaysWhichProtectionsAreInForce(t *testing.T) {
+	for _, unconfined := range []bool{false, true} {
+		cfg := newHome(t)
+		cfg.Unconfined = unconfined
+		status, err := connect(t.Context(), cfg)
+		must(t, err)
+		var names []string
+		for _, p := range status.Protections {
+			names = append(names, p.Name)
+			dependsOnHost := p.Name == "cgroup" || p.Name == "landlock" && !unconfined
+			if p.InForce == (p.Remedy != "") || !dependsOnHost && p.InForce == unconfined {
+				t.Errorf("unconfined %v: %+v", unconfined, p)
+			}
+		}
+		if got := strings.Join(names, " "); got != "seccomp landlock privileges rlimits cgroup" {
+			t.Errorf("the protections are %s", got)
+		}
+	}
+}

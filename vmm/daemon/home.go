@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/ramify-vmm/ramify/vmm/doctor"
 )
 
@@ -80,6 +82,21 @@ func (n note) checkHost(cfg Config) error {
 // movesStore says whether cfg asks for another store than the home has.
 func (n note) movesStore(cfg Config) bool {
 	return cfg.SnapshotRoot != "" && cfg.SnapshotRoot != n.storeDir(cfg.Home)
+}
+
+// checkPrivate refuses a folder in which another user could swap what ramify keeps. What
+// is made inside is closed to them, so they may list the folder itself.
+func checkPrivate(what, dir string) error {
+	var stat unix.Stat_t
+	switch {
+	case unix.Stat(dir, &stat) != nil:
+		return nil // it is yet to be made, or making it will say what is wrong
+	case int(stat.Uid) != os.Geteuid():
+		return fmt.Errorf("the %s %s belongs to another user; choose a folder of your own", what, dir)
+	case stat.Mode&unix.S_IWOTH != 0:
+		return fmt.Errorf("every user may write to the %s %s; name a new folder inside it, or take that right away with `chmod o-w`", what, dir)
+	}
+	return nil
 }
 
 // makeDurably is os.MkdirAll, and syncs the parent of each folder that it makes.

@@ -143,6 +143,9 @@ func settle(ctx context.Context, cfg Config) (s settings, err error) {
 		}
 		n.SnapshotRoot = cfg.SnapshotRoot
 	}
+	if err := cmp.Or(checkPrivate("home", cfg.Home), checkPrivate("store", n.storeDir(cfg.Home))); err != nil {
+		return s, err
+	}
 	if _, err := guest.Program(workerProgram); err != nil {
 		return s, err
 	}
@@ -190,8 +193,12 @@ func (s settings) run(ctx context.Context, p place) (err error) {
 		return err
 	}
 	log, counts := newLogger(p.log, s.LogJSON, s.LogLevel), metrics.New(s.Status.Version)
+	s.Status.Protections = doctor.Protections(!s.Unconfined)
+	if s.Unconfined {
+		log.Warn("workers are not confined; run only guests and snapshots that you trust")
+	}
 	m, err := sandbox.Open(ctx, sandbox.Config{
-		Dir: p.dir, StoreDir: p.store, StoreLabel: s.Status.SnapshotRoot, WorkerProgram: program, Host: p.host,
+		Dir: p.dir, StoreDir: p.store, StoreLabel: s.Status.SnapshotRoot, WorkerProgram: program, Unconfined: s.Unconfined, Host: p.host,
 		Network: p.network, DaemonPort: s.Port,
 		NoLinux: s.NoLinux, AnswerTimeout: s.BootTimeout, UnstoredBudget: s.UnstoredBudget,
 		MaxSandboxes: s.MaxSandboxes, QueueTimeout: s.QueueTimeout, HistoryLimit: s.HistoryLimit,

@@ -70,6 +70,8 @@ var table = []Setting{
 		}},
 	{Name: "loopback-only", Help: "keep guests and their ports to this machine's loopback and resolve no name for them, whatever their rules say",
 		set: into(func(c *Config) *bool { return &c.LoopbackOnly }, parseSwitch)},
+	{Name: "unconfined", Help: "leave workers all of your rights, as a profiler may need; only for guests and snapshots that you trust",
+		set: into(func(c *Config) *bool { return &c.Unconfined }, parseSwitch)},
 	{Name: "log-format", Kind: "FORMAT", Help: "text (the default) or json",
 		set: into(func(c *Config) *bool { return &c.LogJSON }, func(text string) (bool, error) {
 			format, err := oneOf("text", "json")(text)

@@ -52,6 +52,9 @@ func examine(ctx context.Context, open func() (*kvm.System, error)) Report {
 	}
 
 	r.Checks = append(r.Checks, trackerCheck(open, found))
+	for _, p := range Protections(true) {
+		r.Checks = append(r.Checks, Check{Name: p.Name, OK: p.InForce, Needed: direct && p.Name == "seccomp", Detail: p.Detail, Remedy: p.Remedy})
+	}
 	r.Checks = append(r.Checks,
 		toolCheck(emulated.Program, !direct, "is the emulated host's CPU", packages{"qemu-system-x86", "qemu-system-x86", "qemu-system-x86-core", "qemu-system-x86"}),
 		toolCheck("mke2fs", !direct, "makes the emulated host's disk", packages{"e2fsprogs", "e2fsprogs", "e2fsprogs", "e2fsprogs"}),

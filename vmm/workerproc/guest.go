@@ -41,6 +41,9 @@ func (s *server) boot(ctx context.Context, c *call) (err error) {
 		}
 		defer guest.Kernel.Close()
 	}
+	if err := s.limitFiles(c.DiskSize); err != nil {
+		return err
+	}
 	if err := s.machine.Boot(ctx, guest); err != nil {
 		return err
 	}

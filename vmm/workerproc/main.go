@@ -18,7 +18,9 @@ import (
 	"github.com/ramify-vmm/ramify/kvm"
 	"github.com/ramify-vmm/ramify/vmm"
 	"github.com/ramify-vmm/ramify/vmm/internal/broker"
+	"github.com/ramify-vmm/ramify/vmm/internal/confine"
 	"github.com/ramify-vmm/ramify/vmm/internal/control"
+	"github.com/ramify-vmm/ramify/vmm/internal/cpu"
 	"github.com/ramify-vmm/ramify/vmm/internal/netstack"
 	"github.com/ramify-vmm/ramify/vmm/internal/unixsock"
 )
@@ -46,10 +48,13 @@ func Main() error {
 		return errors.New("this program is started by the ramify daemon; run ramify instead")
 	}
 	s := &server{dialled: make(chan io.ReadWriteCloser, dialsAhead)}
-	if _, err := control.Receive(lifeline, &s.shape); err != nil {
+	if _, err := control.Receive(lifeline, &s.shape, control.Brief); err != nil {
 		return err
 	}
 	listener, err := s.start()
+	if err == nil && !s.shape.Unconfined {
+		err = confine.Enter(confine.Needs{Memory: s.shape.Memory, MovesThreads: s.shape.CPUs > 1 && cpu.Software()})
+	}
 	if err := errors.Join(err, control.Send(lifeline, failure(err), control.Attachment{})); err != nil {
 		return err
 	}
@@ -59,14 +64,20 @@ func Main() error {
 			_ = listener.Close() // which ends the loop below
 		}
 	}()
+	// A call may hold a second descriptor, and running out of them here would end the guest.
+	calls := make(chan struct{}, confine.MaxDescriptors/4)
 	for {
+		calls <- struct{}{}
 		conn, err := listener.AcceptUnix()
 		if errors.Is(err, net.ErrClosed) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		go s.serve(conn)
+		go func() {
+			s.serve(conn)
+			<-calls
+		}()
 	}
 }
 
@@ -123,6 +134,14 @@ func (s *server) rehearse() error {
 	return err
 }
 
+// limitFiles is called once the disk's size is known, and before the guest runs.
+func (s *server) limitFiles(disk int64) error {
+	if s.shape.Unconfined || s.guest.Load() != nil {
+		return nil
+	}
+	return confine.LimitFiles(max(s.shape.Memory, disk))
+}
+
 var errNoFile = errors.New("the daemon sent too few files")
 
 // handOut gives away each of the files once. It empties the places of those given.
@@ -170,7 +189,7 @@ func (s *server) serve(conn *net.UnixConn) {
 	defer conn.Close()
 	c := &call{conn: conn}
 	var err error
-	if c.attached, err = control.Receive(conn, &c.Request); err != nil {
+	if c.attached, err = control.Receive(conn, &c.Request, control.WithManifest); err != nil {
 		return
 	}
 	defer c.attached.Close()
@@ -197,7 +216,7 @@ func watch(ctx context.Context, conn *net.UnixConn, hungUp func()) <-chan contro
 		defer close(followUps)
 		defer hungUp()
 		for {
-			a, err := control.Receive(conn, &control.Request{})
+			a, err := control.Receive(conn, &control.Request{}, control.WithManifest)
 			if err != nil {
 				return
 			}
@@ -215,7 +234,7 @@ func watch(ctx context.Context, conn *net.UnixConn, hungUp func()) <-chan contro
 func (s *server) dispatch(ctx context.Context, c *call) error {
 	switch c.Op {
 	case control.Describe:
-		return c.answer(control.Reply{Workload: s.workload()}, control.Attachment{Files: []*os.File{os.Stderr}})
+		return c.answer(control.Reply{}, control.Attachment{Files: []*os.File{os.Stderr}})
 	case control.Boot:
 		return s.boot(ctx, c)
 	case control.Restore:

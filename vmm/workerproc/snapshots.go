@@ -3,6 +3,8 @@ package workerproc
 import (
 	"context"
 	"errors"
+	"os"
+	"slices"
 	"time"
 
 	"github.com/ramify-vmm/ramify/snapshot"
@@ -19,6 +21,9 @@ func (s *server) restore(ctx context.Context, c *call) error {
 		return err
 	}
 	defer snap.Close()
+	if err := s.limitFiles(snap.Info().DiskBytes); err != nil {
+		return err
+	}
 	s.hangUp()
 	if err := s.machine.Restore(ctx, snap); err != nil {
 		return err
@@ -77,10 +82,13 @@ func (c *call) offer(snap *snapshot.Snapshot, stats vmm.Stats) error {
 }
 
 func (s *server) capture(ctx context.Context, c *call) error {
-	wasPaused := s.paused.Load()
+	wasPaused, half := s.paused.Load(), len(c.attached.Files)/2
+	writable, readOnly := c.attached.Files[:half], c.attached.Files[half:]
+	order := slices.Clone(writable)
 	snap, stats, err := s.machine.Snapshot(ctx, vmm.SnapshotOptions{
-		Mode: c.Mode, StayPaused: c.StayPaused, RAMLimit: c.RAMLimit, TempFile: handOut(c.attached.Files),
-		Verify: c.Verify, Rebuild: c.throughStore,
+		Mode: c.Mode, StayPaused: c.StayPaused, RAMLimit: c.RAMLimit, Verify: c.Verify, Rebuild: c.throughStore,
+		TempFile: handOut(writable),
+		Reopen:   func(f *os.File) (*os.File, error) { return handOut(readOnly[slices.Index(order, f):][:1])() },
 	})
 	if errors.Is(err, errNoFile) && len(c.attached.Files) == 0 {
 		return c.answer(control.Reply{Error: err.Error(), NeedsFiles: true}, control.Attachment{})

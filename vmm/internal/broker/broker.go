@@ -2,8 +2,8 @@
 // from the daemon.
 //
 // The daemon holds one connection to each worker. On it the worker sends asks,
-// and gets a grant for each in any order. A socket travels as a descriptor, so
-// its data never passes the daemon, and it outlives that.
+// and gets a grant for each in any order. A TCP socket travels as a descriptor,
+// so its data never passes the daemon, and it outlives that. A UDP socket stays here.
 package broker
 
 import (
@@ -53,16 +53,18 @@ func Serve(ctx context.Context, conn *net.UnixConn, outside Outside) {
 		sending sync.Mutex
 	)
 	asks.SetLimit(maxAsks)
+	var flows flows
+	flows.SetLimit(maxFlows)
 	ctx, cancel := context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 	for {
 		var a ask
-		attached, err := control.Receive(conn, &a)
+		attached, err := control.Receive(conn, &a, control.Brief)
 		if attached.Close(); err != nil {
 			break
 		}
 		asks.Go(func() error {
-			g := decide(ctx, outside, a)
+			g := decide(ctx, outside, &flows, a)
 			defer g.attached.Close()
 			sending.Lock()
 			defer sending.Unlock()
@@ -74,17 +76,25 @@ func Serve(ctx context.Context, conn *net.UnixConn, outside Outside) {
 		})
 	}
 	cancel()
-	_ = asks.Wait() // a send fails only if the worker has gone
+	_ = asks.Wait()  // a send fails only if the worker has gone
+	_ = flows.Wait() // they return no error
 }
 
-func decide(ctx context.Context, outside Outside, a ask) (g grant) {
+func decide(ctx context.Context, outside Outside, flows *flows, a ask) (g grant) {
 	var err error
-	if a.Network == "" {
+	switch a.Network {
+	case "":
 		g.Addrs, err = outside.Resolve(ctx, a.Name)
-	} else if conn, dialErr := outside.Dial(ctx, a.Network, a.Addr); dialErr != nil {
-		err = dialErr
-	} else {
-		g.attached, err = Attach(conn)
+	case "tcp", "udp":
+		var conn net.Conn
+		if conn, err = outside.Dial(ctx, a.Network, a.Addr); err == nil {
+			conn, err = flows.shield(ctx, conn)
+		}
+		if err == nil {
+			g.attached, err = Attach(conn)
+		}
+	default:
+		err = errors.New("the network must be tcp or udp")
 	}
 	if g.ID = a.ID; err != nil {
 		g.Error, g.NotFound = err.Error(), errors.Is(err, fs.ErrNotExist)

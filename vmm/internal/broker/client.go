@@ -36,7 +36,7 @@ func (c *Client) Attend(conn *net.UnixConn) {
 	c.mu.Unlock()
 	for {
 		var g grant
-		attached, err := control.Receive(conn, &g)
+		attached, err := control.Receive(conn, &g, control.Plain)
 		if err != nil {
 			break
 		}

@@ -15,12 +15,24 @@ import (
 	"github.com/ramify-vmm/ramify/snapshot"
 )
 
-// Limits on one message.
+// A Limit is the size of the largest message that a receiver expects.
+type Limit uint64
+
+// The limits.
 const (
-	maxText     = 4 << 20
-	maxManifest = 256 << 20
-	maxFiles    = 253 // what the kernel passes at once
+	// Brief is enough for a few fields.
+	Brief Limit = 16 << 10
+	// Plain is enough for any message without a manifest.
+	Plain Limit = 4 << 20
+	// WithManifest is enough for any.
+	WithManifest = Plain + 256<<20
 )
+
+// maxFiles is what the kernel passes at once.
+const maxFiles = 253
+
+// ErrMalformed is the sender's fault, and not that of the connection.
+var ErrMalformed = errors.New("a control message is malformed")
 
 // An Attachment is what a message carries beside its fields: plain files, or a
 // snapshot's manifest and layers.
@@ -69,7 +81,7 @@ func Send(conn *net.UnixConn, message any, a Attachment) error {
 }
 
 // Receive reads one message, and not a byte more. The caller closes the attachment.
-func Receive(conn *net.UnixConn, message any) (a Attachment, err error) {
+func Receive(conn *net.UnixConn, message any, limit Limit) (a Attachment, err error) {
 	defer func() {
 		if err != nil {
 			a.Close()
@@ -91,16 +103,29 @@ func Receive(conn *net.UnixConn, message any) (a Attachment, err error) {
 	if _, err := io.ReadFull(conn, head[n:]); err != nil {
 		return a, err
 	}
-	textBytes, manifestBytes := binary.LittleEndian.Uint32(head[:]), binary.LittleEndian.Uint32(head[4:])
-	if textBytes > maxText || manifestBytes > maxManifest {
-		return a, errors.New("a control message is too large")
+	textBytes, manifestBytes := Limit(binary.LittleEndian.Uint32(head[:])), Limit(binary.LittleEndian.Uint32(head[4:]))
+	if textBytes > Plain || textBytes+manifestBytes > limit {
+		return a, fmt.Errorf("%w: it is too large", ErrMalformed)
 	}
-	body := make([]byte, textBytes+manifestBytes)
-	if _, err := io.ReadFull(conn, body); err != nil {
+	body, err := readBody(conn, int(textBytes+manifestBytes))
+	if err != nil {
 		return a, err
 	}
 	a.Manifest = body[textBytes:]
-	return a, json.Unmarshal(body[:textBytes], message)
+	if err := json.Unmarshal(body[:textBytes], message); err != nil {
+		return a, fmt.Errorf("%w: %w", ErrMalformed, err)
+	}
+	return a, nil
+}
+
+// readBody takes memory as the bytes arrive, and not on the sender's word.
+func readBody(r io.Reader, size int) (body []byte, err error) {
+	for len(body) < size && err == nil {
+		have := len(body)
+		body = append(body, make([]byte, min(size-have, max(have, 1<<20)))...)
+		_, err = io.ReadFull(r, body[have:])
+	}
+	return body, err
 }
 
 func filesOf(rights []byte) (files []*os.File, err error) {

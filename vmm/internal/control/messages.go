@@ -34,6 +34,8 @@ type Shape struct {
 	CPUs   int
 	// Tracker names a [dirtylog.Method].
 	Tracker string `json:",omitempty"`
+	// Unconfined leaves the worker all of its user's rights.
+	Unconfined bool `json:",omitempty"`
 }
 
 // Op names a call.
@@ -42,7 +44,7 @@ type Op string
 // The calls. Workers outlive the daemon that started them, so none may change
 // its meaning.
 const (
-	// Describe is answered with the workload, and the worker's stderr as a file.
+	// Describe is answered with the worker's stderr as a file.
 	Describe Op = "describe"
 	// Boot comes with the files that Request.Files names.
 	Boot Op = "boot"
@@ -54,10 +56,10 @@ const (
 	Touched Op = "touched"
 	// Latest is answered with a snapshot, if the machine has one.
 	Latest Op = "latest"
-	// Capture comes with two files unless it is live, and is answered with a
-	// snapshot. With Verify, a first Reply offers the snapshot and a second
-	// Request brings the store's copy. An empty Request acknowledges the answer;
-	// without that the guest does not stay paused.
+	// Capture comes with two files unless it is live, and then a read-only
+	// descriptor of each. It is answered with a snapshot. With Verify, a first
+	// Reply offers the snapshot and a second Request brings the store's copy. An empty
+	// Request acknowledges the answer; without that the guest does not stay paused.
 	Capture Op = "capture"
 	Greet   Op = "greet"
 	Ping    Op = "ping"
@@ -123,8 +125,6 @@ type Request struct {
 // A Reply holds the results of every Op.
 type Reply struct {
 	Error string `json:",omitempty"`
-
-	Workload string `json:",omitempty"`
 
 	// NeedsFiles says that a live Capture is past its RAMLimit. Nothing was taken.
 	NeedsFiles bool      `json:",omitempty"`

@@ -17,7 +17,7 @@ const maxDescriptors = 1 << 20
 // prepareSystem makes a usable Linux of a bare kernel.
 func prepareSystem() error {
 	for _, m := range []struct{ kind, dir string }{
-		{"proc", "/proc"}, {"sysfs", "/sys"}, {"devtmpfs", "/dev"},
+		{"proc", "/proc"}, {"sysfs", "/sys"}, {"cgroup2", "/sys/fs/cgroup"}, {"devtmpfs", "/dev"},
 		{"tmpfs", "/dev/shm"}, {"tmpfs", "/tmp"}, {"tmpfs", "/run"},
 	} {
 		if err := mount(m.kind, m.dir, m.kind, 0, ""); err != nil {

@@ -53,11 +53,11 @@ func (m *Manager) adoptAll(ctx context.Context) error {
 }
 
 // reach returns nil if no worker is behind a socket, and then removes that.
-func (m *Manager) reach(ctx context.Context, socket string) (*worker.Worker, error) {
-	path := m.spares.socketPath(socket)
+func (m *Manager) reach(ctx context.Context, r record) (*worker.Worker, error) {
+	path := m.spares.socketPath(r.Socket)
 	asking, cancel := context.WithTimeout(ctx, adoptTimeout)
 	defer cancel()
-	w, err := worker.Adopt(asking, path, m.store)
+	w, err := worker.Adopt(asking, path, m.store, worker.Size{Memory: r.MemoryBytes, Disk: r.DiskBytes, CPUs: r.CPUs}, r.Workload)
 	if err == nil {
 		return w, nil
 	}
@@ -73,7 +73,7 @@ func (m *Manager) reach(ctx context.Context, socket string) (*worker.Worker, err
 }
 
 func (m *Manager) evict(ctx context.Context, socket string) {
-	w, err := m.reach(ctx, socket)
+	w, err := m.reach(ctx, record{Socket: socket})
 	if w != nil {
 		err = w.Kill()
 	}
@@ -89,7 +89,7 @@ func (m *Manager) adopt(ctx context.Context, r record) error {
 		m.list(newVM(r, nil))
 		return nil
 	}
-	w, err := m.reach(ctx, r.Socket)
+	w, err := m.reach(ctx, r)
 	if err != nil {
 		return fmt.Errorf("take up VM %s, which still runs: %w; try again, or give it up with `kill %d`", r.Name, err, r.PID)
 	}

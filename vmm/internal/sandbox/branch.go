@@ -113,9 +113,13 @@ func (m *Manager) checkBranch(req api.BranchRequest) (options worker.CaptureOpti
 
 // planChildren returns a launch that has room for the children and their snapshot.
 func (m *Manager) planChildren(ctx context.Context, watch *stopwatch, parent record, req api.BranchRequest, progress Progress) (*launch, error) {
-	given := traits{labels: req.Labels, env: req.Env, ttlSecs: req.TTLSecs, idleSecs: req.IdleSecs, network: req.Network}
+	given := traits{
+		labels: req.Labels, env: req.Env, ttlSecs: req.TTLSecs, idleSecs: req.IdleSecs,
+		limits: limits{req.MemoryLimitMiB, req.CPULimit}, network: req.Network,
+	}
 	model, err := given.onto(parent.heritage().onto(record{Env: parent.Env, Sandbox: api.Sandbox{
 		MemoryBytes: parent.MemoryBytes, DiskBytes: parent.DiskBytes, CPUs: parent.CPUs, CPU: parent.CPU, Tracker: parent.Tracker, Labels: parent.Labels,
+		MemoryLimitMiB: parent.MemoryLimitMiB, CPULimit: parent.CPULimit,
 		Named: req.Name != "", Origin: api.OriginBranch, SnapshotTag: req.Tag, BranchedFrom: parent.ID,
 	}}))
 	if err != nil {

@@ -101,7 +101,11 @@ func (l *launch) board(ctx context.Context, p *warmPool, b *berth, w *warm) bool
 	if b.record.Name == b.record.ID && l.m.rename(&b.record, w.id) {
 		hostname = ""
 	}
-	if err := w.wake(ctx, hostname); err != nil {
+	err := l.m.cgroups.hold(w.worker, b.record.limits())
+	if err == nil {
+		err = w.wake(ctx, hostname)
+	}
+	if err != nil {
 		if ctx.Err() != nil {
 			l.m.discard(w)
 		} else {

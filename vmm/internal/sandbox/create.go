@@ -159,7 +159,7 @@ func (m *Manager) orderResume(tag snapshot.Tag) (order, error) {
 	}}}
 	o.model = n.Network.onto(o.model)
 	if n.Suspended {
-		heir := o.model
+		heir := n.Limits.onto(o.model)
 		heir.Ports = n.Network.Ports
 		heir.Name, heir.Named, heir.TTL, heir.IdleSecs = n.Name, n.Named, n.TTL, n.IdleSecs
 		heir.Suspensions = map[string]string{}

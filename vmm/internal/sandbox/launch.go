@@ -58,6 +58,9 @@ type launch struct {
 
 // plan claims the names of n VMs like model, before any work is done.
 func (m *Manager) plan(watch *stopwatch, model record, n int, name string) (*launch, error) {
+	if err := m.cgroups.admit(model.limits()); err != nil && n > 0 {
+		return nil, err
+	}
 	model.Parent, model.Tracker = model.Lineage.last(), model.tracker()
 	records := slices.Repeat([]record{model}, n)
 	if err := m.claimNames(records, name); err != nil {
@@ -149,7 +152,7 @@ func (l *launch) startOne(ctx context.Context, b *berth, load loader) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	p, err := l.m.spares.load(ctx, b.record, load, b.watch)
+	p, err := l.m.spares.load(ctx, b.record, l.m.cgroups.limiting(b.record.limits(), load), b.watch)
 	if err != nil {
 		return err
 	}

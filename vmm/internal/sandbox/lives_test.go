@@ -46,7 +46,7 @@ func TestBadTraitsAreRefused(t *testing.T) {
 		"env is larger":     {Env: []string{"A=" + strings.Repeat("x", maxEnvBytes)}},
 		"ttl_secs":          {TTLSecs: -1},
 		"idle_secs":         {IdleSecs: 1e300},
-		"memory_limit_mib":  {MemoryLimitMiB: new(int64(511))},
+		"memory_limit_mib":  {MemoryLimitMiB: new(int64(15))},
 	} {
 		_, err := m.Create(t.Context(), req, nil, nil)
 		wantRefusal(t, err, ErrInvalid, says)

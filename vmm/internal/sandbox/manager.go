@@ -41,7 +41,9 @@ type Config struct {
 	StoreDir, StoreLabel string
 	// WorkerProgram is the path of ramify-worker.
 	WorkerProgram string
-	Host          outside.Host
+	// Unconfined leaves new workers all of their user's rights.
+	Unconfined bool
+	Host       outside.Host
 	// Network is what guests reach within their rules. With none they reach nothing.
 	Network outside.Network
 	// DaemonPort is the API's TCP port, if any, which is guarded as published ports are.
@@ -77,6 +79,7 @@ type Manager struct {
 	history   *history.Log
 	drafts    drafts
 	served    servedPorts
+	cgroups   cgroups
 
 	workingSets workingSets
 
@@ -129,6 +132,7 @@ func Open(ctx context.Context, cfg Config) (_ *Manager, err error) {
 		records:   recordsIn(cfg.Dir),
 		assets:    newAssets(filepath.Join(cfg.Dir, "assets"), cfg.Host),
 		admission: admission{read: readHostMemory, descriptors: countDescriptors, limit: cfg.MaxSandboxes},
+		cgroups:   findCgroups(),
 		garbage:   newSignal(),
 		spilling:  newTurn(),
 		vms:       map[string]*vm{},

@@ -70,6 +70,7 @@ func (s *spares) spawn(ctx context.Context, sh shape) (process, error) {
 	socket := newID() + ".sock"
 	w, err := worker.Start(ctx, worker.Options{
 		Program: s.cfg.WorkerProgram, Socket: s.socketPath(socket), Store: s.store, Memory: sh.memory, CPUs: sh.cpus, Tracker: sh.tracker,
+		Unconfined: s.cfg.Unconfined,
 	})
 	return process{Worker: w, socket: socket}, err
 }

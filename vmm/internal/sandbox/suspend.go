@@ -95,6 +95,7 @@ func (m *Manager) suspend(ctx context.Context, v *vm, req api.SuspendRequest, re
 func (m *Manager) suspensionNote(r record, name string) note {
 	n := noteFor(r)
 	n.Suspended, n.Suspensions, n.IdleSecs, n.Workspace = true, maps.Clone(r.Suspensions), r.IdleSecs, r.Workspace
+	n.Limits = r.limits()
 	maps.DeleteFunc(n.Suspensions, func(earlier, _ string) bool {
 		tag, err := m.store.Tag(earlier)
 		return earlier == name || err != nil || !r.owns(tag)

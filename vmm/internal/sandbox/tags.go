@@ -38,6 +38,7 @@ type note struct {
 	// TTL is the time that a suspended VM has left.
 	TTL       time.Duration `json:"ttl,omitempty"`
 	IdleSecs  float64       `json:"idle_secs,omitempty"`
+	Limits    limits        `json:"limits,omitzero"`
 	Workspace string        `json:"workspace,omitempty"`
 	// RetiredTag is the tag that a checkpoint had.
 	RetiredTag string `json:"retired_tag,omitempty"`

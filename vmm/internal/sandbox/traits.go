@@ -23,12 +23,15 @@ type traits struct {
 	labels            map[string]string
 	env               []string
 	ttlSecs, idleSecs float64
-	memoryLimitMiB    *int64
+	limits            limits
 	network           api.Network
 }
 
 func traitsOf(req api.CreateRequest) traits {
-	return traits{labels: req.Labels, env: req.Env, ttlSecs: req.TTLSecs, idleSecs: req.IdleSecs, memoryLimitMiB: req.MemoryLimitMiB, network: req.Network}
+	return traits{
+		labels: req.Labels, env: req.Env, ttlSecs: req.TTLSecs, idleSecs: req.IdleSecs,
+		limits: limits{req.MemoryLimitMiB, req.CPULimit}, network: req.Network,
+	}
 }
 
 // onto lays the traits over those that r has inherited.
@@ -50,12 +53,10 @@ func (t traits) onto(r record) (_ record, err error) {
 	if t.idleSecs > 0 {
 		r.IdleSecs = t.idleSecs
 	}
-	// A guest cannot outgrow its RAM, and that is the only bound there is.
-	if r.MemoryLimitMiB = t.memoryLimitMiB; valueOr(t.memoryLimitMiB, r.MemoryBytes) < r.MemoryBytes/mib {
-		return r, refuse(ErrInvalid, "memory_limit_mib is %d, which cannot be enforced on a guest with %s; raise it, or give the VM less memory",
-			*t.memoryLimitMiB, size.Format(r.MemoryBytes))
+	if err := t.limits.check(); err != nil {
+		return r, err
 	}
-	return mergeNetwork(r, t.network)
+	return mergeNetwork(t.limits.onto(r), t.network)
 }
 
 func seconds(secs float64) time.Duration { return max(1, time.Duration(secs*float64(time.Second))) }

@@ -609,6 +609,8 @@ components:
         env: {type: array, items: {type: string}, description: KEY=VALUE pairs}
         ttl_secs: {type: number, description: Removes the VM after this long}
         idle_secs: {type: number, description: Suspends the VM once it has gone unused for this long}
+        memory_limit_mib: {type: integer, format: int64, nullable: true, description: Kills the VM once it takes more of the host's memory. Needs a delegated cgroup; 0 lifts an inherited limit}
+        cpu_limit: {type: number, nullable: true, description: How many of the host's CPUs the VM may keep busy. Likewise}
         partial: {type: boolean, description: Keeps the VMs that started even if others did not}
         egress: {$ref: "#/components/schemas/Egress"}
         publish: {type: array, items: {type: string}, description: "TCP ports to publish, each as [[ADDRESS:]HOST:]GUEST"}
@@ -648,7 +650,8 @@ components:
         partial: {type: boolean, description: Keeps the VMs that started even if others did not}
         egress: {$ref: "#/components/schemas/Egress"}
         publish: {type: array, items: {type: string}, description: "TCP ports to publish, each as [[ADDRESS:]HOST:]GUEST"}
-        memory_limit_mib: {type: integer, format: int64, nullable: true, description: Refuses a guest with more memory}
+        memory_limit_mib: {type: integer, format: int64, nullable: true, description: Kills the VM once it takes more of the host's memory. Needs a delegated cgroup; 0 lifts an inherited limit}
+        cpu_limit: {type: number, nullable: true, description: How many of the host's CPUs the VM may keep busy. Likewise}
     Damage:
       type: object
       required: [file, tags, images, message]
@@ -924,6 +927,7 @@ components:
         expires_at_unix: {type: integer, format: int64}
         idle_secs: {type: number, description: Suspends the VM once it has gone unused for this long}
         memory_limit_mib: {type: integer, format: int64, nullable: true}
+        cpu_limit: {type: number}
         phases: {type: array, items: {$ref: "#/components/schemas/Phase"}, description: Only in the answer that made it; they add up to total_us}
         total_us: {type: integer, format: int64}
         netns: {type: string, nullable: true}
@@ -992,9 +996,17 @@ components:
         kernel: {type: string, description: "A path on the host, in a folder that the daemon allows"}
         rootfs: {type: string, description: Likewise}
         boot_wait_secs: {type: number, minimum: 0, maximum: 60, description: "Has no effect, as the guest says when it is ready"}
+    Protection:
+      type: object
+      required: [name, in_force, detail]
+      properties:
+        name: {type: string, description: 'seccomp, landlock, privileges, rlimits or cgroup'}
+        in_force: {type: boolean}
+        detail: {type: string}
+        remedy: {type: string}
     Status:
       type: object
-      required: [running, version, pid, home, snapshot_root, host, host_reason, runs_linux, uptime_secs, sandboxes,
+      required: [running, version, pid, home, snapshot_root, host, host_reason, runs_linux, uptime_secs, protections, sandboxes,
         running_sandboxes, spare_workers, snapshots, images, max_sandboxes, pools, warm_sandboxes, goroutines, descriptors,
         workers, files, unstored_bytes, unstored_budget_bytes, memory_available_bytes, memory_reserve_bytes]
       properties:
@@ -1006,6 +1018,7 @@ components:
         host: {type: string, enum: [kvm, emulated]}
         host_reason: {type: string}
         runs_linux: {type: boolean}
+        protections: {type: array, items: {$ref: '#/components/schemas/Protection'}}
         uptime_secs: {type: integer, format: int64}
         listen: {type: string, description: The URL of the API on TCP}
         sandboxes: {type: integer}
@@ -1075,4 +1088,4 @@ components:
       properties:
         name: {type: string}
         snapshot_tag: {type: string}
-        memory_limit_mib: {type: integer, format: int64, nullable: true, description: Refuses a guest with more memory}
+        memory_limit_mib: {type: integer, format: int64, nullable: true, description: Kills the VM once it takes more of the host's memory. Needs a delegated cgroup; 0 lifts an inherited limit}

@@ -130,7 +130,7 @@ func TestBadRequestsAreRefusedWithTheReason(t *testing.T) {
 		{create, `{"snapshot_tag":"t","n":0}`, 400, "1 to 1000"},
 		{create, `{"snapshot_tag":"t","n":1001}`, 400, "1 to 1000"},
 		{create, `{"snapshot_tag":"t","cpus":2}`, 400, "fixes"},
-		{create, `{"workload":"idle","memory_limit_mib":64}`, 400, "cannot be enforced"},
+		{create, `{"workload":"idle","memory_limit_mib":15}`, 400, "from 16 to"},
 		{create, `{"snapshot_tag":"t"}`, 404, "no snapshot"},
 		{create, `{"snapshot_tag":".template-1"}`, 400, "not allowed"},
 		{"POST /v1/sandboxes/x/branch", `{"mode":"fast"}`, 400, "live, diff or full"},

@@ -77,17 +77,23 @@ func (w *Worker) exchange(ctx context.Context, conn *net.UnixConn, request any, 
 	if err := control.Send(conn, request, a); err != nil {
 		return control.Reply{}, control.Attachment{}, w.explain(ctx, err)
 	}
-	return w.receive(ctx, conn)
+	return w.receive(ctx, conn, limitFor(request))
 }
 
-func (w *Worker) receive(ctx context.Context, conn *net.UnixConn) (reply control.Reply, _ control.Attachment, _ error) {
-	a, err := control.Receive(conn, &reply)
-	if err != nil {
-		return reply, control.Attachment{}, w.explain(ctx, err)
+func (w *Worker) receive(ctx context.Context, conn *net.UnixConn, limit control.Limit) (reply control.Reply, _ control.Attachment, _ error) {
+	a, err := control.Receive(conn, &reply, limit)
+	if errors.Is(err, control.ErrMalformed) {
+		return control.Reply{}, control.Attachment{}, fmt.Errorf("%w: %s", errNonsense, clean(err.Error()))
+	} else if err != nil {
+		return control.Reply{}, control.Attachment{}, w.explain(ctx, err)
+	}
+	if err := check(reply); err != nil {
+		a.Close()
+		return control.Reply{}, control.Attachment{}, err
 	}
 	if reply.Error != "" {
 		a.Close()
-		return reply, control.Attachment{}, errors.New(reply.Error)
+		return reply, control.Attachment{}, errors.New(clean(reply.Error))
 	}
 	return reply, a, nil
 }

@@ -13,7 +13,7 @@ import (
 // Guest is what a worker boots: a workload, or Linux from files that the caller keeps.
 type Guest struct {
 	Kernel, Initramfs, Image *os.File
-	DiskSize                 int64
+	DiskSize                 int64 // of Linux, which has no default here
 	Workload, CPU            string
 }
 
@@ -29,14 +29,14 @@ func (w *Worker) Boot(ctx context.Context, g Guest) error {
 	if err := w.do(ctx, request, a); err != nil {
 		return err
 	}
-	w.setWorkload(g.Workload)
+	w.setGuest(g.Workload, g.DiskSize)
 	return nil
 }
 
-func (w *Worker) setWorkload(workload string) {
+func (w *Worker) setGuest(workload string, disk int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.workload = workload
+	w.workload, w.size.Disk = workload, disk
 }
 
 // Greet waits until the guest has answered. A Linux guest has then been given
@@ -48,7 +48,7 @@ func (w *Worker) Greet(ctx context.Context, hostname string) error {
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	_, a, err := w.receive(ctx, conn)
+	_, a, err := w.receive(ctx, conn, control.Brief)
 	a.Close()
 	return err
 }

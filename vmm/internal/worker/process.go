@@ -55,7 +55,9 @@ func reap(pid int) string {
 	if got, _ := unix.Wait4(pid, &status, unix.WNOHANG, nil); got != pid {
 		return ""
 	}
-	if status.Signaled() {
+	if status.Signal() == unix.SIGSYS {
+		return "was killed for a system call that it may not make"
+	} else if status.Signaled() {
 		return "was killed by " + unix.SignalName(status.Signal())
 	}
 	return fmt.Sprintf("exited with code %d", status.ExitStatus())
@@ -107,10 +109,5 @@ func firstLine(stderr *os.File) string {
 	text := make([]byte, 300)
 	n, _ := stderr.ReadAt(text, 0) // a short or failed read leaves less to show
 	line, _, _ := bytes.Cut(text[:n], []byte("\n"))
-	return string(bytes.Map(func(r rune) rune {
-		if r < ' ' || r > '~' {
-			return -1
-		}
-		return r
-	}, line))
+	return clean(string(line))
 }

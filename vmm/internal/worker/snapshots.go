@@ -26,7 +26,7 @@ func (w *Worker) Restore(ctx context.Context, s *snapshot.Snapshot, set *vmm.Wor
 		return err
 	}
 	w.greeting.Store(conn)
-	w.setWorkload(s.Info().Workload)
+	w.setGuest(s.Info().Workload, s.Info().DiskBytes)
 	w.setLatest(s.Clone(), inRAM)
 	return nil
 }
@@ -90,6 +90,11 @@ type CaptureOptions struct {
 
 // Capture takes a snapshot, which the caller closes. If it fails, the guest runs on.
 func (w *Worker) Capture(ctx context.Context, o CaptureOptions) (*snapshot.Snapshot, vmm.Stats, error) {
+	// A layer in RAM would count against the limit for as long as any child maps it,
+	// and could get the source killed. A file's pages can be reclaimed.
+	if w.group.Load().LimitsMemory() {
+		o.RAMLimit = 1
+	}
 	s, reply, err := w.capture(ctx, o, o.Mode == vmm.Diff || o.Mode == vmm.Full)
 	if reply.NeedsFiles {
 		s, reply, err = w.capture(ctx, o, true)
@@ -130,6 +135,14 @@ func (w *Worker) startCapture(ctx context.Context, conn *net.UnixConn, o Capture
 		}
 		a.Files = append(a.Files, f)
 	}
+	// The worker gives up the right to write a layer by changing to these.
+	for _, f := range a.Files {
+		readOnly, err := os.Open(fmt.Sprintf("/proc/self/fd/%d", f.Fd()))
+		if err != nil {
+			return nil, control.Reply{}, err
+		}
+		a.Files = append(a.Files, readOnly)
+	}
 	return w.fetch(ctx, conn, control.Request{Op: control.Capture, Mode: o.Mode, Verify: o.Verify, StayPaused: o.StayPaused, RAMLimit: o.RAMLimit}, a)
 }
 
@@ -154,7 +167,7 @@ func (w *Worker) fetch(ctx context.Context, conn *net.UnixConn, request control.
 		return nil, reply, err
 	}
 	defer a.Close()
-	s, err := w.store.Unmarshal(a.Manifest, a.Files)
+	s, err := w.unmarshal(a)
 	return s, reply, err
 }
 

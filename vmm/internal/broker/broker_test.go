@@ -1,0 +1,109 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/vmm/internal/unixsock"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// onlyTo dials one socket of the test's, whatever is asked.
+type onlyTo struct{ net.Addr }
+
+func (o onlyTo) Dial(context.Context, string, netip.AddrPort) (net.Conn, error) {
+	return net.Dial(o.Network(), o.String())
+}
+
+func (onlyTo) Resolve(context.Context, string) ([]netip.Addr, error) {
+	return nil, errors.ErrUnsupported
+}
+
+func listen(t *testing.T) *net.UDPConn {
+	t.Helper()
+	conn, err := net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	must(t, err)
+	t.Cleanup(func() { must(t, conn.Close()) })
+	return conn
+}
+
+func serve(t *testing.T, outside Outside) *Client {
+	t.Helper()
+	daemon, worker, err := unixsock.Pair(unix.SOCK_STREAM)
+	must(t, err)
+	c, done := &Client{}, make(chan struct{})
+	go c.Attend(worker.(*net.UnixConn))
+	go func() {
+		defer close(done)
+		Serve(t.Context(), daemon.(*net.UnixConn), outside)
+	}()
+	t.Cleanup(func() {
+		<-done
+		must(t, worker.Close())
+	})
+	return c
+}
+
+func TestDatagramsReachOnlyTheAddressThatWasGranted(t *testing.T) {
+	granted, other := listen(t), listen(t)
+	conn, err := serve(t, onlyTo{granted.LocalAddr()}).Dial(t.Context(), "udp", netip.AddrPort{})
+	must(t, err)
+	defer conn.Close()
+
+	// A worker may call sendmsg, and name any address in it.
+	raw, err := conn.(syscall.Conn).SyscallConn()
+	must(t, err)
+	elsewhere := &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: other.LocalAddr().(*net.UDPAddr).Port}
+	must(t, raw.Control(func(fd uintptr) { _ = unix.Sendmsg(int(fd), []byte("astray"), nil, elsewhere, 0) }))
+	_, err = conn.Write([]byte("question"))
+	must(t, err)
+
+	buffer := make([]byte, 16)
+	var from net.Addr
+	for n := 0; string(buffer[:n]) != "question"; {
+		n, from, err = granted.ReadFrom(buffer)
+		must(t, err)
+	}
+	_, err = granted.WriteTo([]byte("answer"), from)
+	must(t, err)
+	if n, err := conn.Read(buffer); err != nil || string(buffer[:n]) != "answer" {
+		t.Errorf("the worker read %q, %v", buffer[:n], err)
+	}
+	_, err = granted.WriteTo([]byte("nothing before"), other.LocalAddr())
+	must(t, err)
+	if n, err := other.Read(buffer); err != nil || string(buffer[:n]) != "nothing before" {
+		t.Errorf("the other address got %q, %v", buffer[:n], err)
+	}
+}
+
+func TestFlowsAreLimited(t *testing.T) {
+	c := serve(t, onlyTo{listen(t).LocalAddr()})
+	for range maxFlows {
+		conn, err := c.Dial(t.Context(), "udp", netip.AddrPort{})
+		must(t, err)
+		defer conn.Close()
+	}
+	if _, err := c.Dial(t.Context(), "udp", netip.AddrPort{}); err == nil || err.Error() != errTooManyFlows.Error() {
+		t.Errorf("one more flow gives %v", err)
+	}
+}
+
+func TestOtherNetworksAreRefused(t *testing.T) {
+	_, err := serve(t, onlyTo{listen(t).LocalAddr()}).Dial(t.Context(), "unix", netip.AddrPort{})
+	if err == nil || !strings.Contains(err.Error(), "tcp or udp") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -1,0 +1,73 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/snapshot"
+	"github.com/ramify-vmm/ramify/vmm/internal/cgroup"
+	"github.com/ramify-vmm/ramify/vmm/internal/control"
+)
+
+// Adopt takes up the worker behind socket. One that is there but gives no sound answer
+// before ctx ends is returned too, so that it can be used later or killed.
+func Adopt(ctx context.Context, socket string, store *snapshot.Store, size Size, workload string) (*Worker, error) {
+	w := &Worker{socket: socket, store: store, size: size, workload: workload}
+	conn, err := w.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	if w.process, err = peer(conn); err != nil {
+		return nil, fmt.Errorf("finding the worker behind %s: %w", socket, err)
+	}
+	w.group.Store(cgroup.Of(w.PID()))
+	w.describe(ctx)
+	return w, nil
+}
+
+func peer(conn *net.UnixConn) (*process, error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var credentials *unix.Ucred
+	controlErr := raw.Control(func(fd uintptr) {
+		credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+	})
+	if err := errors.Join(controlErr, err); err != nil {
+		return nil, err
+	}
+	pidfd, err := unix.PidfdOpen(int(credentials.Pid), 0)
+	if err != nil {
+		return nil, err
+	}
+	return watch(int(credentials.Pid), pidfd)
+}
+
+// describe asks for what only the worker has. The daemon can do without either: a commit
+// writes again any layer that was collected meanwhile.
+func (w *Worker) describe(ctx context.Context) {
+	_, a, err := w.call(ctx, control.Request{Op: control.Describe}, control.Attachment{})
+	if err != nil {
+		return
+	}
+	if len(a.Files) == 1 {
+		w.mu.Lock()
+		w.stderr, a.Files = a.Files[0], nil
+		w.mu.Unlock()
+	}
+	a.Close()
+	reply, a, err := w.call(ctx, control.Request{Op: control.Latest}, control.Attachment{})
+	defer a.Close()
+	if err != nil || len(a.Manifest) == 0 {
+		return
+	}
+	if s, err := w.unmarshal(a); err == nil {
+		w.setLatest(s, reply.Unstored)
+	}
+}
