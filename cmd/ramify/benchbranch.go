@@ -158,3 +158,18 @@ into a process that was started ahead. With Linux, cold boots are timed too.` + 
 	subjectFlags(cmd, &suite.Subject)
 	return a.hostedSuite(cmd, &suite)
 }
+
+func (a *app) benchConfinement() *cobra.Command {
+	var suite bench.Confinement
+	cmd := &cobra.Command{
+		Use:   "confinement",
+		Short: "Time a branch with confined workers and with unconfined ones",
+		Long: `Time from a branch request to an answering child in two daemons, one of which does
+not confine its workers: for one child, and for each of 20, most of whose workers
+must first be started.` + emulatedDefaults,
+		Example: `  ramify bench confinement -n 50`,
+	}
+	roundsFlag(cmd, &suite.Rounds, "branch one child N times, and 20 a tenth as often (default 150)")
+	subjectFlags(cmd, &suite.Subject)
+	return a.hostedSuite(cmd, &suite)
+}

@@ -12,6 +12,7 @@ func All() []Suite {
 		&Fanout{}, &Fanout{Subject: Subject{Linux: true}},
 		&Rollback{}, &Rollback{Subject: linux},
 		&Peer{}, &Peer{Subject: Subject{Linux: true}},
+		&Confinement{},
 		&Trackers{},
 		&IO{},
 		&Load{Guest: Guest{Workload: waiting}, Cycles: 500, Concurrency: 16},

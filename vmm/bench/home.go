@@ -38,12 +38,18 @@ func (s *session) moveIn(ctx context.Context, parent string) (err error) {
 func (s *session) tmpfsDir() (string, error) { return s.scratch(sharedMemory, true) }
 
 // onTmpfs returns a second session, whose daemon has its home and its store in memory.
-func (s *session) onTmpfs(ctx context.Context) (_ *session, err error) {
-	second := newSession(nil, s.progress)
-	second.emulated = s.emulated
-	if second.dir, err = s.tmpfsDir(); err != nil {
+func (s *session) onTmpfs(ctx context.Context) (*session, error) {
+	dir, err := s.tmpfsDir()
+	if err != nil {
 		return nil, err
 	}
+	return s.beside(ctx, dir, false)
+}
+
+// beside returns a second session, with a daemon in dir.
+func (s *session) beside(ctx context.Context, dir string, unconfined bool) (*session, error) {
+	second := newSession(nil, s.progress)
+	second.emulated, second.dir, second.unconfined = s.emulated, dir, unconfined
 	s.undo = append(s.undo, second.moveOut)
 	return second, second.startDaemon(ctx)
 }
@@ -68,7 +74,7 @@ func (s *session) scratch(parent string, inMemory bool) (string, error) {
 }
 
 func (s *session) startDaemon(ctx context.Context) (err error) {
-	cfg := daemon.Config{Home: filepath.Join(s.dir, "home"), Host: doctor.KVM, BootTimeout: commandTimeout}
+	cfg := daemon.Config{Home: filepath.Join(s.dir, "home"), Host: doctor.KVM, BootTimeout: commandTimeout, Unconfined: s.unconfined}
 	// An interruption would leave a daemon that is still starting, and cannot be shut down yet.
 	if s.client, err = daemon.Connect(context.WithoutCancel(ctx), cfg); err != nil {
 		return err

@@ -27,10 +27,10 @@ type session struct {
 	tags, pools []string
 
 	// The rest is for a session with a daemon of its own.
-	dir      string // for any file
-	emulated bool
-	named    int                           // by newTag
-	undo     []func(context.Context) error // what moveOut does, last first
+	dir                  string // for any file
+	emulated, unconfined bool
+	named                int                           // by newTag
+	undo                 []func(context.Context) error // what moveOut does, last first
 }
 
 func newSession(c *client.Client, progress func(string, int, int)) *session {
