@@ -9,11 +9,13 @@ export RAMIFY_LOOPBACK_ONLY := true
 
 LINT_VERSION := v2.15.0
 NFPM_VERSION := v2.48.0
-TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ramify/tools
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ramify
+TOOLS := $(CACHE)/tools
 LINT_DIR := $(TOOLS)/golangci-lint-$(LINT_VERSION)
 NFPM_DIR := $(TOOLS)/nfpm-$(NFPM_VERSION)
 TAGS := linuxguest,soak,manual
-FUZZTIME ?= 30s
+FUZZTIME ?= 10m
+FUZZ ?= .
 
 EMUEXEC := bin/test/emuexec
 # Without KVM even the workload guest is emulated, and a tenth as fast. The tests then take
@@ -35,7 +37,7 @@ ABOVE_VMM = $(filter-out $(RING3),$(call packages,./vmm/...))
 END_TO_END = $(filter-out $(RING3),$(call packages,./tests/...))
 LINUX = $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*linuxguest' .)))
 
-.PHONY: build dist race demo test test-unit test-kvm test-linux test-e2e lint soak mutate fuzz bench clean emuexec test-setup
+.PHONY: build dist race demo test test-unit test-kvm test-linux test-e2e test-fuzz lint soak mutate fuzz bench clean emuexec test-setup
 
 build:
 	@.ci/setup build
@@ -52,7 +54,7 @@ demo: build emuexec
 
 # Two at a time, the longest first. More would starve the guests of a small machine.
 test:
-	@$(MAKE) --no-print-directory -j2 test-e2e test-kvm test-linux test-unit race
+	@$(MAKE) --no-print-directory -j2 test-e2e test-kvm test-linux test-fuzz test-unit race
 
 test-unit: test-setup
 	$(GOTEST) $(PLAIN)
@@ -64,9 +66,14 @@ test-kvm: test-setup
 
 test-linux: test-setup
 	$(GOTEST) -p 1 $(ON_LINUX) -run '^TestLinux' $(LINUX)
+	RAMIFY_HOST=emulated $(GOTEST) $(ON_RING3) -tags linuxguest -run '^TestCgroup' ./vmm/internal/sandbox
 
 test-e2e: test-setup
 	$(GOTEST) -p 1 $(END_TO_END)
+
+# From the seeds alone, so that it takes as long on every machine.
+test-fuzz: test-setup
+	corpus=$$(mktemp -d) && trap 'rm -r "$$corpus"' EXIT && RING3='$(RING3)' tests/fuzz/run 300x "$$corpus"
 
 soak: test-setup
 	$(SOAK) $(ON_RING3) -tags soak -run Soak -skip SoakLinux ./tests/faults ./tests/soak
@@ -86,12 +93,8 @@ mutate: test-setup
 bench: test-setup
 	ramify bench all --out bench-results
 
-# go test takes one fuzz target at a time.
 fuzz: test-setup
-	@grep -ro --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' . | while IFS=': ' read -r file _ target; do \
-		echo "$$target in $${file%/*}"; \
-		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$${file%/*}" || exit; \
-	done
+	RING3='$(RING3)' tests/fuzz/run $(FUZZTIME) '$(CACHE)/fuzz' '$(FUZZ)'
 
 lint:
 	@.ci/setup build
