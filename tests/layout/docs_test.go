@@ -1,0 +1,74 @@
+package layout
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+const root = "../.."
+
+var (
+	citedTest   = regexp.MustCompile("`((?:Test|Fuzz)[A-Z]\\w+)")
+	definedTest = regexp.MustCompile(`(?m)^func ((?:Test|Fuzz)\w+)`)
+	localLink   = regexp.MustCompile(`\]\(([^):# ]*)(?:#([^)]+))?\)`)
+	heading     = regexp.MustCompile(`(?m)^#+ (.+)`)
+	notInAnchor = regexp.MustCompile(`[^\w -]`)
+)
+
+func pages(t *testing.T) []string {
+	t.Helper()
+	found, err := filepath.Glob(root + "/docs/*.md")
+	if err != nil || len(found) == 0 {
+		t.Fatalf("found no page: %v", err)
+	}
+	return append(found, root+"/README.md", root+"/CONTRIBUTING.md")
+}
+
+func TestEveryTestThatTheManualNamesExists(t *testing.T) {
+	defined := map[string]bool{}
+	err := filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
+		if strings.HasSuffix(path, "_test.go") {
+			for _, match := range definedTest.FindAllStringSubmatch(read(t, path), -1) {
+				defined[match[1]] = true
+			}
+		}
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, page := range pages(t) {
+		for _, match := range citedTest.FindAllStringSubmatch(read(t, page), -1) {
+			if !defined[match[1]] {
+				t.Errorf("%s names %s, which does not exist", page, match[1])
+			}
+		}
+	}
+}
+
+func TestEveryLinkOfTheManualLeadsSomewhere(t *testing.T) {
+	for _, page := range pages(t) {
+		for _, link := range localLink.FindAllStringSubmatch(read(t, page), -1) {
+			target, anchor := page, link[2]
+			if link[1] != "" {
+				target = filepath.Join(filepath.Dir(page), link[1])
+			}
+			if _, err := os.Stat(target); err != nil || anchor != "" && !hasAnchor(read(t, target), anchor) {
+				t.Errorf("%s has the dead link %s", page, link[0][1:])
+			}
+		}
+	}
+}
+
+func hasAnchor(page, anchor string) bool {
+	for _, match := range heading.FindAllStringSubmatch(page, -1) {
+		if strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(match[1]), ""), " ", "-") == anchor {
+			return true
+		}
+	}
+	return false
+}
