@@ -28,7 +28,7 @@ func bareBoard(t tester) (*board, *dirtylog.Memory) {
 	_, err := disk.Reset(base)
 	must(t, err)
 	b := newBoard(mem, disk, nil, func(uint32) func(bool) { return func(bool) {} }, func() {},
-		[]func(*dirtylog.Memory) Device{func(mem *dirtylog.Memory) Device { return mailbox{workload.NewDevice(mem)} }})
+		[]func(*dirtylog.Memory) Device{func(mem *dirtylog.Memory) Device { return workload.NewDevice(mem) }})
 	t.Cleanup(func() {
 		b.close()
 		must(t, errors.Join(disk.Close(), base.Close(), mem.Close()))

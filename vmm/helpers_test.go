@@ -73,15 +73,10 @@ type rig struct {
 	mailbox *workload.Device
 }
 
-type mailbox struct{ *workload.Device }
-
-func (mailbox) Save() []byte         { return nil }
-func (mailbox) Restore([]byte) error { return nil }
-
 func newRig(t tester, config Config) *rig {
 	t.Helper()
 	config.Devices = append([]func(*dirtylog.Memory) Device{
-		func(mem *dirtylog.Memory) Device { return mailbox{workload.NewDevice(mem)} },
+		func(mem *dirtylog.Memory) Device { return workload.NewDevice(mem) },
 	}, config.Devices...)
 	m, err := New(config)
 	must(t, err)
@@ -99,7 +94,7 @@ func rigOf(t tester, m *Machine) *rig {
 			t.Logf("the guest's end: %v; its console:\n%s", context.Cause(m.life), m.board.console.Bytes())
 		}
 	})
-	return &rig{Machine: m, t: t, ctx: ctx, mailbox: m.board.custom[0].(mailbox).Device}
+	return &rig{Machine: m, t: t, ctx: ctx, mailbox: m.board.custom[0].(*workload.Device)}
 }
 
 func bootWorkload(t tester, name string, config Config) *rig {

@@ -198,3 +198,10 @@ func (d *Device) finish(err error) {
 		d.posted = nil
 	}
 }
+
+// Save returns nothing, since the mailbox's state is in guest memory. With
+// [Device.Restore] it makes the mailbox a device of package vmm.
+func (d *Device) Save() []byte { return nil }
+
+// Restore does nothing.
+func (d *Device) Restore([]byte) error { return nil }

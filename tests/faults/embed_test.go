@@ -70,16 +70,11 @@ func need(t *testing.T, err error) {
 	}
 }
 
-type mailbox struct{ *workload.Device }
-
-func (mailbox) Save() []byte         { return nil }
-func (mailbox) Restore([]byte) error { return nil }
-
 // construct is the embedding program.
 func construct(t *testing.T) {
 	ctx, dir := t.Context(), t.TempDir()
 	config := vmm.Config{Memory: embeddedMemory, Devices: []func(*dirtylog.Memory) vmm.Device{
-		func(mem *dirtylog.Memory) vmm.Device { return mailbox{workload.NewDevice(mem)} },
+		func(mem *dirtylog.Memory) vmm.Device { return workload.NewDevice(mem) },
 	}}
 	program, err := workload.Build(workload.Spec{Kind: workload.Idle}, config.Memory)
 	need(t, errors.Join(err, os.WriteFile(filepath.Join(dir, "kernel"), program, 0o600)))
@@ -91,7 +86,7 @@ func construct(t *testing.T) {
 	source, err := vmm.New(config)
 	need(t, err)
 	need(t, source.Boot(ctx, guest))
-	need(t, source.Devices()[0].(mailbox).Ping(ctx))
+	need(t, source.Devices()[0].(*workload.Device).Ping(ctx))
 	s, _, err := source.Snapshot(ctx, vmm.SnapshotOptions{})
 	need(t, errors.Join(err, source.Close()))
 	defer s.Close()

@@ -21,9 +21,6 @@ import (
 // A mailbox takes commands to a workload guest in this process.
 type mailbox struct{ *workload.Device }
 
-func (mailbox) Save() []byte         { return nil }
-func (mailbox) Restore([]byte) error { return nil }
-
 // do returns the output of a command that must succeed.
 func (m mailbox) do(ctx context.Context, args ...string) (string, error) {
 	var out bytes.Buffer
@@ -45,7 +42,7 @@ func newMachine(memory int64, tracker dirtylog.Method) (*machine, error) {
 	var err error
 	m.Machine, err = vmm.New(vmm.Config{Memory: memory, Tracker: tracker, Devices: []func(*dirtylog.Memory) vmm.Device{func(mem *dirtylog.Memory) vmm.Device {
 		m.mailbox = mailbox{workload.NewDevice(mem)}
-		return m.mailbox
+		return m.Device
 	}}})
 	return m, err
 }
@@ -78,27 +75,12 @@ func memoryFile(name string) (*os.File, error) {
 	return os.NewFile(uintptr(fd), name), os.NewSyscallError("memfd_create", err)
 }
 
-// kernelFile takes what a builder of package workload returns.
-func kernelFile(program []byte, err error) (*os.File, error) {
-	if err != nil {
-		return nil, err
-	}
-	kernel, err := memoryFile("workload")
-	if err != nil {
-		return nil, err
-	}
-	if _, err := kernel.Write(program); err != nil {
-		return nil, errors.Join(err, kernel.Close())
-	}
-	return kernel, nil
-}
-
 // spinningOn is a guest that spins once it has written the start of its memory.
 func spinningOn(inUse int64) workload.Spec { return workload.Spec{Kind: workload.Spin, Size: inUse} }
 
 // workloadSnapshot returns a guest that has just answered, and its digest.
 func workloadSnapshot(ctx context.Context, spec workload.Spec, memory int64) (_ *snapshot.Snapshot, digest string, err error) {
-	kernel, err := kernelFile(workload.Build(spec, memory))
+	kernel, err := workload.File(workload.Build(spec, memory))
 	if err != nil {
 		return nil, "", err
 	}

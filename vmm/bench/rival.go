@@ -66,7 +66,7 @@ func (q rival) do(_ context.Context, args ...string) (string, error) {
 
 // withWorkload calls use with the machine for a spinning guest that has written the start of its memory.
 func withWorkload(memory, inUse int64, use func(qemu.Config) error) error {
-	kernel, err := kernelFile(workload.BuildSerial(spinningOn(inUse), memory))
+	kernel, err := workload.File(workload.BuildSerial(spinningOn(inUse), memory))
 	if err != nil {
 		return err
 	}

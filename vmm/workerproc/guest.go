@@ -8,8 +8,6 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/guest/workload"
 	"github.com/ramify-vmm/ramify/vmm"
@@ -56,19 +54,7 @@ func buildWorkload(name string, memory int64) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	program, err := workload.Build(spec, memory)
-	if err != nil {
-		return nil, err
-	}
-	fd, err := unix.MemfdCreate("workload", unix.MFD_CLOEXEC)
-	if err != nil {
-		return nil, err
-	}
-	f := os.NewFile(uintptr(fd), "the workload guest")
-	if _, err := f.Write(program); err != nil {
-		return nil, errors.Join(err, f.Close())
-	}
-	return f, nil
+	return workload.File(workload.Build(spec, memory))
 }
 
 // whileAlive runs do with a context that also ends with the guest, and then

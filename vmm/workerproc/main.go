@@ -97,7 +97,7 @@ func (s *server) start() (*net.UnixListener, error) {
 		TempFile: handOut([]*os.File{os.NewFile(control.ScratchFD, "the disk's scratch file")}),
 		Devices: []func(*dirtylog.Memory) vmm.Device{func(mem *dirtylog.Memory) vmm.Device {
 			s.mailbox = workload.NewDevice(mem)
-			return stateless{s.mailbox}
+			return s.mailbox
 		}},
 	})
 	if err != nil {
@@ -156,12 +156,6 @@ func handOut(files []*os.File) func() (*os.File, error) {
 		return nil, errNoFile
 	}
 }
-
-// stateless makes a [vmm.Device] of the mailbox, whose state is in guest memory.
-type stateless struct{ *workload.Device }
-
-func (stateless) Save() []byte         { return nil }
-func (stateless) Restore([]byte) error { return nil }
 
 func failure(err error) control.Reply {
 	if err == nil {
