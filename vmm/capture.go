@@ -15,6 +15,7 @@ import (
 type capture struct {
 	m       *Machine
 	options SnapshotOptions
+	inRAM   bool
 	builder *snapshot.Builder
 	state   machineState
 	stats   Stats
@@ -71,7 +72,7 @@ func (m *Machine) newCapture(options SnapshotOptions) (c *capture, err error) {
 	builder := snapshot.NewBuilder(m.base, memoryFile, diskFile)
 	builder.Reopen = options.Reopen
 	return &capture{
-		m: m, options: options, builder: builder, account: m.audience.newAccount(options.Mode),
+		m: m, options: options, inRAM: inRAM, builder: builder, account: m.audience.newAccount(options.Mode),
 		state:  machineState{cpus: m.cpus.NewState()},
 		stats:  Stats{Rounds: make([]int, 0, maxRounds+1)},
 		memory: newTaken(m.dirtyMemory, m.config.Memory), disk: newTaken(m.dirtyDisk, m.disk.Size()),
@@ -86,10 +87,13 @@ func (m *Machine) fitsInRAM(options SnapshotOptions) (bool, error) {
 		if err := m.mem.Shadow().Harvest(); err != nil {
 			return false, fmt.Errorf("taking a snapshot: %w", err)
 		}
-		dirty := int64(m.dirtyMemory.Count()+m.dirtyDisk.Count()) * dirtylog.PageSize
-		return dirty <= cmp.Or(options.RAMLimit, 2<<30), nil
+		return options.allowsInRAM(m.dirtyMemory.Count() + m.dirtyDisk.Count()), nil
 	}
 	return false, fmt.Errorf("there is no mode %q: use live, diff or full", options.Mode)
+}
+
+func (o SnapshotOptions) allowsInRAM(pages int) bool {
+	return int64(pages)*dirtylog.PageSize <= cmp.Or(o.RAMLimit, 2<<30)
 }
 
 func (c *capture) close() {

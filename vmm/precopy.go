@@ -2,6 +2,7 @@ package vmm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -28,6 +29,8 @@ const (
 	slice = 2 * time.Millisecond
 )
 
+var errOutgrown = errors.New("it has outgrown its limit in RAM")
+
 // precopy copies dirty pages while the guest runs, until few are left. The first
 // round takes the harvest that decided where the snapshot goes.
 func (c *capture) precopy(ctx context.Context) error {
@@ -45,7 +48,12 @@ func (c *capture) precopy(ctx context.Context) error {
 				return err
 			}
 		}
-		if c.disk.next() > 0 {
+		blocks := c.disk.next()
+		// Else a guest that keeps writing could have all of its disk copied into RAM.
+		if c.inRAM && !c.options.allowsInRAM(c.memory.all.Count()+c.disk.all.Count()) {
+			return errOutgrown
+		}
+		if blocks > 0 {
 			if err := c.copyDisk(ctx); err != nil {
 				return err
 			}

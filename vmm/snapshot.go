@@ -71,6 +71,15 @@ func (m *Machine) Snapshot(ctx context.Context, options SnapshotOptions) (_ *sna
 		return nil, Stats{}, err
 	}
 	defer done(&err)
+	s, stats, err := m.capture(ctx, options, start)
+	if errors.Is(err, errOutgrown) {
+		// Its pages are dirty again, so this one goes to files.
+		return m.capture(ctx, options, start)
+	}
+	return s, stats, err
+}
+
+func (m *Machine) capture(ctx context.Context, options SnapshotOptions, start time.Time) (*snapshot.Snapshot, Stats, error) {
 	c, err := m.newCapture(options)
 	if err != nil {
 		return nil, Stats{}, err

@@ -228,3 +228,33 @@ func TestLastRoundReachesTheSnapshot(t *testing.T) {
 		t.Errorf("the snapshot has the page of round %d, not of round %d", got[0], log.count)
 	}
 }
+
+// swellingLog reports the guest's first pages as written, at its second harvest.
+type swellingLog struct{ harvests, pages int }
+
+func (l *swellingLog) Harvest(dirty *dirtylog.Set) error {
+	if l.harvests++; l.harvests == 2 {
+		dirty.Add(dirtylog.Run{Count: l.pages})
+	}
+	return nil
+}
+
+func TestSnapshotThatOutgrowsRAMGoesToFiles(t *testing.T) {
+	const limit = 1024 // pages
+	for pages, wantFiles := range map[int]int{limit: 0, limit + 1: 2} {
+		source := bootWorkload(t, "touch:1M", Config{Memory: 64 << 20})
+		source.snapshot(SnapshotOptions{})
+		source.do("touch", "1M") // enough for a second round, and among the first pages
+		must(t, source.mem.Shadow().Harvest())
+		source.mem.Shadow().Track(&swellingLog{pages: pages})
+		files := 0
+		s, _ := source.snapshot(SnapshotOptions{RAMLimit: limit * dirtylog.PageSize, TempFile: func() (*os.File, error) {
+			files++
+			return source.config.TempFile()
+		}})
+		if files != wantFiles {
+			t.Errorf("%d pages went to %d files", pages, files)
+		}
+		resume(t, s).do("verify")
+	}
+}
