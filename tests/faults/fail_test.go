@@ -101,7 +101,8 @@ func TestWorkerSyncsPagesAndThenIndex(t *testing.T) {
 				order.WriteString(string(s.op) + " ")
 			}
 		}
-		if want := regexp.MustCompile(`dirtylog (write )+fsync (write )+fsync send`); !want.MatchString(order.String()) {
+		// The answer to another call, such as the daemon's for the console, may come in between.
+		if want := regexp.MustCompile(`dirtylog (send )*write (write |send )*fsync (send )*write (write |send )*fsync send`); !want.MatchString(order.String()) {
 			t.Errorf("the worker's calls are %q, want %q", &order, want)
 		}
 	}, takeDiff, takeFull)
