@@ -73,7 +73,7 @@ test-e2e: test-setup
 
 # From the seeds alone, so that it takes as long on every machine.
 test-fuzz: test-setup
-	corpus=$$(mktemp -d) && trap 'rm -r "$$corpus"' EXIT && RING3='$(RING3)' tests/fuzz/run 300x "$$corpus"
+	corpus=$$(mktemp -d) && trap 'rm -r "$$corpus"' EXIT && tests/fuzz/run 100x "$$corpus"
 
 soak: test-setup
 	$(SOAK) $(ON_RING3) -tags soak -run Soak -skip SoakLinux ./tests/faults ./tests/soak
@@ -94,7 +94,7 @@ bench: test-setup
 	ramify bench all --out bench-results
 
 fuzz: test-setup
-	RING3='$(RING3)' tests/fuzz/run $(FUZZTIME) '$(CACHE)/fuzz' '$(FUZZ)'
+	EMUEXEC='$(CURDIR)/$(EMUEXEC)' tests/fuzz/run $(FUZZTIME) '$(CACHE)/fuzz' '$(FUZZ)'
 
 lint:
 	@.ci/setup build

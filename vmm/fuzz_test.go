@@ -143,9 +143,9 @@ func FuzzState(f *testing.F) {
 	})
 }
 
-// FuzzRestore gives KVM whatever state passes the checks. The machine must then
+// FuzzRestoreIntoKVM gives KVM whatever state passes the checks. The machine must then
 // either be captured or have ended.
-func FuzzRestore(f *testing.F) {
+func FuzzRestoreIntoKVM(f *testing.F) {
 	source := bootWorkload(f, "idle", Config{Memory: 64 << 20})
 	s, _ := source.snapshot(SnapshotOptions{})
 	f.Add(uint16(0), []byte{})
