@@ -138,15 +138,8 @@ func (st *Store) writeLayer(ctx context.Context, f *layerFile, missing bool) err
 // saves writing it twice. It declines a file that anyone can still write.
 func (st *Store) adopt(ctx context.Context, f *layerFile) (adopted bool, err error) {
 	var stat unix.Stat_t
-	if f.inRAM || f.sumAt == 0 || unix.Fstat(int(f.Fd()), &stat) != nil || stat.Nlink != 0 {
+	if f.inRAM || f.sumAt == 0 || unix.Fstat(int(f.Fd()), &stat) != nil || stat.Nlink != 0 || st.checkFixed(f) != nil {
 		return false, nil
-	}
-	// A read lease is granted only while the file is not open for writing.
-	if _, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_RDLCK); err != nil {
-		return false, nil
-	}
-	if _, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_UNLCK); err != nil {
-		return true, err
 	}
 	name := st.path(incomingDir, f.id)
 	if unix.Linkat(unix.AT_FDCWD, descriptorPath(f.File), unix.AT_FDCWD, name, unix.AT_SYMLINK_FOLLOW) != nil {

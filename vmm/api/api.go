@@ -4,7 +4,11 @@
 // Sizes are in bytes. A time's name ends in its unit, and is rounded up.
 package api
 
-import "time"
+import (
+	"time"
+
+	"github.com/ramify-vmm/ramify/dirtylog/trace"
+)
 
 // Version is the version of the API, and the first element of its paths.
 const Version = "v1"
@@ -129,7 +133,7 @@ type Suspension struct {
 }
 
 // Micros is d in whole microseconds, rounded up.
-func Micros(d time.Duration) int64 { return (d + time.Microsecond - 1).Microseconds() }
+func Micros(d time.Duration) int64 { return trace.Micros(d) }
 
 // Millis is d in whole milliseconds, rounded up.
 func Millis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }

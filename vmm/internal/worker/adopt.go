@@ -62,12 +62,14 @@ func (w *Worker) describe(ctx context.Context) {
 		w.mu.Unlock()
 	}
 	a.Close()
-	reply, a, err := w.call(ctx, control.Request{Op: control.Latest}, control.Attachment{})
-	defer a.Close()
-	if err != nil || len(a.Manifest) == 0 {
+	conn, detach, err := w.connect(ctx)
+	if err != nil {
 		return
 	}
-	if s, err := w.unmarshal(a); err == nil {
+	defer conn.Close()
+	defer detach()
+	// A VM that was booted may have no snapshot yet.
+	if s, reply, err := w.fetch(ctx, conn, control.Request{Op: control.Latest}, control.Attachment{}); err == nil {
 		w.setLatest(s, reply.Unstored)
 	}
 }

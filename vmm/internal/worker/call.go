@@ -77,7 +77,7 @@ func (w *Worker) exchange(ctx context.Context, conn *net.UnixConn, request any, 
 	if err := control.Send(conn, request, a); err != nil {
 		return control.Reply{}, control.Attachment{}, w.explain(ctx, err)
 	}
-	return w.receive(ctx, conn, limitFor(request))
+	return w.receive(ctx, conn, control.Plain)
 }
 
 func (w *Worker) receive(ctx context.Context, conn *net.UnixConn, limit control.Limit) (reply control.Reply, _ control.Attachment, _ error) {

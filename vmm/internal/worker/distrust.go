@@ -28,15 +28,6 @@ type Size struct {
 	CPUs         int
 }
 
-// limitFor returns how large the reply to a request may be.
-func limitFor(request any) control.Limit {
-	// An empty request goes on with a capture.
-	if r, ok := request.(control.Request); ok && (r.Op == control.Capture || r.Op == control.Latest || r.Op == "") {
-		return control.WithManifest
-	}
-	return control.Plain
-}
-
 // check refuses a reply that no sound worker would send.
 func check(reply control.Reply) error {
 	stats := reply.Stats

@@ -128,6 +128,7 @@ func (w *Worker) capture(ctx context.Context, o CaptureOptions, withFiles bool) 
 func (w *Worker) startCapture(ctx context.Context, conn *net.UnixConn, o CaptureOptions, withFiles bool) (*snapshot.Snapshot, control.Reply, error) {
 	var a control.Attachment
 	defer func() { a.Close() }()
+	request := control.Request{Op: control.Capture, Mode: o.Mode, Verify: o.Verify, StayPaused: o.StayPaused, RAMLimit: o.RAMLimit}
 	for withFiles && len(a.Files) < 2 {
 		f, err := w.store.TempFile()
 		if err != nil {
@@ -143,7 +144,7 @@ func (w *Worker) startCapture(ctx context.Context, conn *net.UnixConn, o Capture
 		}
 		a.Files = append(a.Files, readOnly)
 	}
-	return w.fetch(ctx, conn, control.Request{Op: control.Capture, Mode: o.Mode, Verify: o.Verify, StayPaused: o.StayPaused, RAMLimit: o.RAMLimit}, a)
+	return w.fetch(ctx, conn, request, a)
 }
 
 // throughStore writes s to the store and sends it back from there. It closes s.
@@ -156,13 +157,17 @@ func (w *Worker) throughStore(ctx context.Context, conn *net.UnixConn, s *snapsh
 	if err != nil {
 		return nil, control.Reply{}, err
 	}
-	defer a.Close()
 	return w.fetch(ctx, conn, control.Request{}, a)
 }
 
-// fetch is an exchange whose reply is a snapshot.
+// fetch is an exchange whose reply is a snapshot. It closes a before that comes, since
+// the store trusts no file that is still open for writing.
 func (w *Worker) fetch(ctx context.Context, conn *net.UnixConn, request control.Request, a control.Attachment) (*snapshot.Snapshot, control.Reply, error) {
-	reply, a, err := w.exchange(ctx, conn, request, a)
+	err := control.Send(conn, request, a)
+	if a.Close(); err != nil {
+		return nil, control.Reply{}, w.explain(ctx, err)
+	}
+	reply, a, err := w.receive(ctx, conn, control.WithManifest)
 	if err != nil {
 		return nil, reply, err
 	}
