@@ -49,7 +49,7 @@ func newMachine(memory int64, tracker dirtylog.Method) (*machine, error) {
 
 // restore returns when the guest has answered.
 func (m *machine) restore(ctx context.Context, s *snapshot.Snapshot) error {
-	if err := m.Machine.Restore(ctx, s); err != nil {
+	if err := m.Restore(ctx, s); err != nil {
 		return err
 	}
 	return m.Ping(ctx)

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"errors"
 	"fmt"
 
 	"golang.org/x/sys/unix"
@@ -29,7 +30,7 @@ func Protections(confined bool) []api.Protection {
 
 func seccompProtection() api.Protection {
 	// A kernel that has filters gets as far as looking for this one.
-	if err := unix.Prctl(unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, 0, 0, 0); err != unix.EFAULT { //nolint:errorlint // Prctl wraps nothing
+	if err := unix.Prctl(unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, 0, 0, 0); !errors.Is(err, unix.EFAULT) {
 		return api.Protection{
 			Name: "seccomp", Detail: fmt.Sprintf("this kernel takes no filter (%v), so no worker starts", err),
 			Remedy: "use a kernel with CONFIG_SECCOMP_FILTER, or `ramify serve --unconfined` for guests that you trust",
