@@ -53,9 +53,13 @@ const cmdline = "console=ttyS0 quiet panic=-1 reboot=acpi,panic_warm pci=off swi
 // first three at each allocation and system call, the last half a second of boot.
 const softwareCmdline = "mitigations=off init_on_alloc=0 hardened_usercopy=off initcall_blacklist=jent_mod_init"
 
+// softwareQuirks keeps the kernel from cmpxchg16b, after which QEMU 7.2 can leave a
+// pointer's bits in the flags. Programs still see the feature, which baselines need.
+const softwareQuirks = "clearcpuid=cx16"
+
 func commandLine(guest Guest) string {
 	if cpu.Software() {
-		return cmdline + " " + softwareCmdline + " " + guest.Cmdline
+		return cmdline + " " + softwareCmdline + " " + softwareQuirks + " " + guest.Cmdline
 	}
 	return cmdline + " " + guest.Cmdline
 }
