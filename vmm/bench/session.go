@@ -42,6 +42,10 @@ func (s *session) labels() map[string]string { return map[string]string{label: s
 // create makes one VM.
 func (s *session) create(ctx context.Context, req api.CreateRequest) (api.Sandbox, error) {
 	req.Labels = s.labels()
+	// One that was interrupted could appear after the clean-up. A resume is soon over.
+	if req.SnapshotTag != "" {
+		ctx = context.WithoutCancel(ctx)
+	}
 	return s.client.CreateOne(ctx, req, nil)
 }
 
