@@ -41,7 +41,7 @@ func TestBadTraitsAreRefused(t *testing.T) {
 	m := openIn(t, t.TempDir())
 	for says, req := range map[string]api.CreateRequest{
 		"labels: the key":   {Labels: map[string]string{"a=b": ""}},
-		"labels: the value": {Labels: map[string]string{"a": "\x1b"}},
+		"labels: the value": {Labels: map[string]string{"a": "\u202e"}},
 		"KEY=VALUE":         {Env: []string{"A"}},
 		"env is larger":     {Env: []string{"A=" + strings.Repeat("x", maxEnvBytes)}},
 		"ttl_secs":          {TTLSecs: -1},

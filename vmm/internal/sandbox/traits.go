@@ -5,10 +5,9 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/ramify-vmm/ramify/guest/size"
+	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
@@ -67,7 +66,7 @@ func mergeLabels(under, over map[string]string) (map[string]string, error) {
 		return under, nil
 	}
 	fits := func(text string, limit int) bool {
-		return len(text) <= limit && utf8.ValidString(text) && !strings.ContainsFunc(text, unicode.IsControl)
+		return len(text) <= limit && wire.Printable(text) == text
 	}
 	for key, value := range over {
 		if key == "" || strings.Contains(key, "=") || !fits(key, maxLabelKey) {

@@ -54,10 +54,6 @@ func (s *server) metrics(w *web.Reply, _ *http.Request) error {
 }
 
 func (s *server) history(w *web.Reply, r *http.Request) error {
-	kind := r.URL.Query().Get("kind")
-	if kind != "" && kind != api.KindSandbox && kind != api.KindSnapshot {
-		return web.Invalid("kind must be %s or %s", api.KindSandbox, api.KindSnapshot)
-	}
 	liveOnly, err := web.QueryBool(r, "live_only", false)
 	if err != nil {
 		return err
@@ -66,7 +62,7 @@ func (s *server) history(w *web.Reply, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	entries, err := s.Manager.History(kind, liveOnly, limit)
+	entries, err := s.Manager.History(r.URL.Query().Get("kind"), liveOnly, limit)
 	return w.OK(list(entries), err)
 }
 

@@ -570,7 +570,7 @@ components:
         408 a body that came too slowly; 409 a name in use or a wrong state; 413 a body that is too large.
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
     Failure:
-      description: 503 is a limit that was reached or a daemon that is ending; 504 is a guest that does not answer.
+      description: 502 is a guest that answers nonsense; 503 is a limit that was reached or a daemon that is ending; 504 is a guest that does not answer.
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
     Events:
       description: Progress, and last the status and the body of the answer

@@ -47,7 +47,7 @@ func TestEachSchemaHasExactlyTheFieldsOfItsType(t *testing.T) {
 	schemas := document.Components.Schemas
 	for _, value := range []any{
 		api.Branch{}, api.BranchRequest{}, api.Build{}, api.CompactRequest{}, api.CreateRequest{}, api.Damage{},
-		api.Diff{}, api.DirEntry{}, api.Error{}, api.EvalRequest{}, api.Evaluation{}, api.Event{}, api.ExecControl{},
+		api.Protection{}, api.Diff{}, api.DirEntry{}, api.Error{}, api.EvalRequest{}, api.Evaluation{}, api.Event{}, api.ExecControl{},
 		api.ExecEnd{}, api.ExecOutput{}, api.ExecRequest{}, api.Health{}, api.HistoryEntry{}, api.Image{}, api.Job{},
 		api.JobRequest{}, api.Phase{}, api.Pong{}, api.Pool{}, api.PoolRequest{}, api.Progress{}, api.Range{},
 		api.Rollback{}, api.RollbackRequest{}, api.Sandbox{}, api.Shutdown{}, api.ShutdownRequest{}, api.Snapshot{},
