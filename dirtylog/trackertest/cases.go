@@ -79,8 +79,8 @@ func replacedMappings(m *machine) error {
 	}
 	return errors.Join(
 		m.writes(pages),
-		m.mem.MapPages(r, layer, 0), m.expect(pages), m.reads(pages), m.writes(half), m.writes(pages),
-		m.mem.DiscardPages(r), m.expect(pages), m.writes(half), m.writes(pages),
+		m.mem.MapPages(r, layer, 0), m.expect(pages), m.reads(pages), m.writes(half), m.writes(pages), m.expect(),
+		m.mem.DiscardPages(r), m.expect(pages), m.writes(half), m.writes(pages), m.expect(),
 	)
 }
 
