@@ -2,14 +2,13 @@ package dirtylog
 
 import (
 	"fmt"
+	"iter"
 	"slices"
-
-	"github.com/ramify-vmm/ramify/kvm"
 )
 
 // Bitmap reads KVM's dirty bitmap, in one call for each slot that also clears it.
 func Bitmap() Method {
-	return Method{Name: "bitmap", KVMLogs: true, Start: func(t Target) (Tracker, error) { return newKVMLog(t), nil }}
+	return Method{Name: "bitmap", KVMLogs: true, Start: func(t Target) (Tracker, error) { return newKVMLog(t, false), nil }}
 }
 
 // Manual reads the same bitmap and clears it in a second step, piece by piece,
@@ -19,58 +18,68 @@ func Manual() Method {
 		if err := t.VM.EnableManualProtect(); err != nil {
 			return nil, fmt.Errorf("it needs KVM's manual dirty-log protection, of Linux 5.3 or later: %w", err)
 		}
-		return manualLog{newKVMLog(t)}, nil
+		return newKVMLog(t, true), nil
 	}}
 }
 
 // kvmLog is the only reader of KVM_GET_DIRTY_LOG.
 type kvmLog struct {
-	vm    *kvm.VM
-	slots [][]uint64
+	Target
+	manual bool
+	bitmap []uint64 // of one slot at a time, which keeps it in the processor's cache
 }
 
-func newKVMLog(t Target) *kvmLog {
-	log := &kvmLog{vm: t.VM}
+func newKVMLog(t Target, manual bool) *kvmLog {
+	words := 0
 	for _, slot := range t.Slots {
-		log.slots = append(log.slots, make([]uint64, (slot.Count+63)/64))
+		words = max(words, wordsOf(slot))
 	}
-	return log
+	return &kvmLog{t, manual, make([]uint64, words)}
 }
 
-func (l *kvmLog) Harvest(dirty *Set) error {
-	// A slot counts its pages from its own start. The first ends on a whole word.
-	base := 0
-	for slot, bitmap := range l.slots {
-		if err := l.vm.DirtyLog(uint32(slot), bitmap); err != nil {
-			return err
-		}
-		dirty.orWords(base, bitmap)
-		base += len(bitmap)
-	}
-	return nil
-}
-
-// pieceWords is how much of the bitmap one call clears: 16 MiB of memory.
-const pieceWords = 64
-
-type manualLog struct{ *kvmLog }
+func wordsOf(slot Run) int { return (slot.Count + 63) / 64 }
 
 // Harvest clears just the bits that it has read, and before anyone can copy their
 // pages. Clearing more, or later, would drop the writes in between.
-func (l manualLog) Harvest(dirty *Set) error {
-	if err := l.kvmLog.Harvest(dirty); err != nil {
-		return err
-	}
-	for slot, bitmap := range l.slots {
-		for at := 0; at < len(bitmap); at += pieceWords {
-			piece := bitmap[at:min(at+pieceWords, len(bitmap))]
-			if slices.Max(piece) == 0 {
+func (l *kvmLog) Harvest(dirty *Set) error {
+	for id, slot := range l.Slots {
+		bitmap := l.bitmap[:wordsOf(slot)]
+		if err := l.VM.DirtyLog(uint32(id), bitmap); err != nil {
+			return err
+		}
+		for at, piece := range dirtyPieces(bitmap) {
+			dirty.orWords(slot.First/64+at, piece)
+			if !l.manual {
 				continue
 			}
-			if err := l.vm.ClearDirtyLog(uint32(slot), at*64, piece); err != nil {
+			if err := l.VM.ClearDirtyLog(uint32(id), at*64, piece); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// pieceWords is how much of the bitmap is looked at, and cleared, at once: 16 MiB of memory.
+const pieceWords = 64
+
+// dirtyPieces yields each piece of bitmap that has a bit set, with the index of its first word.
+func dirtyPieces(bitmap []uint64) iter.Seq2[int, []uint64] {
+	return func(yield func(int, []uint64) bool) {
+		for at := 0; at < len(bitmap); at += pieceWords {
+			piece := bitmap[at:min(at+pieceWords, len(bitmap))]
+			if !isClean(piece) && !yield(at, piece) {
+				return
+			}
+		}
+	}
+}
+
+var cleanPiece [pieceWords]uint64
+
+func isClean(piece []uint64) bool {
+	if len(piece) < pieceWords {
+		return slices.Max(piece) == 0
+	}
+	return *(*[pieceWords]uint64)(piece) == cleanPiece // arrays are compared with vector instructions
 }

@@ -22,12 +22,14 @@ type Set struct {
 	blocks []*[64]uint64
 	// used has a word for each block, with a bit for each of its words that may be non-zero.
 	used []uint64
+	// low and high enclose the blocks that may hold a page, so that an empty set costs nothing.
+	low, high int
 }
 
 // NewSet returns an empty set for the pages below limit.
 func NewSet(limit int) *Set {
 	blocks := (limit + 64*64 - 1) / (64 * 64)
-	return &Set{limit: limit, blocks: make([]*[64]uint64, blocks), used: make([]uint64, blocks)}
+	return &Set{limit: limit, blocks: make([]*[64]uint64, blocks), used: make([]uint64, blocks), low: blocks}
 }
 
 // Has reports whether page is in s.
@@ -65,7 +67,10 @@ func (s *Set) Clear() {
 	for i := range s.nonZero {
 		s.blocks[i/64][i%64] = 0
 	}
-	clear(s.used)
+	if s.low < s.high {
+		clear(s.used[s.low:s.high])
+	}
+	s.low, s.high = len(s.used), 0
 }
 
 // Count returns the number of pages in s.
@@ -127,27 +132,21 @@ func (s *Set) or(i int, word uint64) {
 	}
 	s.blocks[i/64][i%64] |= word
 	s.used[i/64] |= 1 << (i % 64)
+	s.low, s.high = min(s.low, i/64), max(s.high, i/64+1)
 }
 
-// orWords adds a plain bitmap that starts at word base. Most of one is empty,
-// so it is first looked at eight words at a time.
+// orWords adds a plain bitmap that starts at word base.
 func (s *Set) orWords(base int, words []uint64) {
-	for at := 0; at < len(words); at += 8 {
-		w := words[at:min(at+8, len(words))]
-		if len(w) == 8 && w[0]|w[1]|w[2]|w[3]|w[4]|w[5]|w[6]|w[7] == 0 {
-			continue
-		}
-		for i, word := range w {
-			if word != 0 {
-				s.or(base+at+i, word)
-			}
+	for i, word := range words {
+		if word != 0 {
+			s.or(base+i, word)
 		}
 	}
 }
 
 func (s *Set) nonZero(yield func(int, uint64) bool) {
-	for u, used := range s.used {
-		for ; used != 0; used &= used - 1 {
+	for u := s.low; u < s.high; u++ {
+		for used := s.used[u]; used != 0; used &= used - 1 {
 			i := u*64 + bits.TrailingZeros64(used)
 			if word := s.blocks[u][i%64]; word != 0 && !yield(i, word) {
 				return

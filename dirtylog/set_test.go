@@ -9,7 +9,7 @@ import (
 
 func TestSetAgreesWithASliceOfBools(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		limit := rapid.IntRange(1, 9000).Draw(t, "limit")
+		limit := rapid.IntRange(1, 14000).Draw(t, "limit")
 		set, model := NewSet(limit), make([]bool, limit)
 		change := func(value bool, apply func(Run)) func(*rapid.T) {
 			return func(t *rapid.T) {
