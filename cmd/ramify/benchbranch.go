@@ -50,6 +50,7 @@ size, in the modes live, diff and full, with the store on disk and on tmpfs.` + 
 	cmd.Flags().BoolVar(&suite.DiskOnly, "disk-only", false, "leave out the store on tmpfs")
 	roundsFlag(cmd, &suite.Rounds, "time each cell N times, and the live ones that a target compares 5N (default 3)")
 	subjectFlags(cmd, &suite.Subject)
+	addTrackerFlag(cmd, &suite.Tracker, "bitmap")
 	return a.hostedSuite(cmd, &suite)
 }
 

@@ -2,9 +2,11 @@ package sandbox
 
 import (
 	"bufio"
+	"encoding/json"
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -49,4 +51,24 @@ func TestBenchLeavesTheUsersThingsAlone(t *testing.T) {
 	equal(t, "the exit code", cmd.ProcessState.ExitCode(), 130)
 	contains(t, "the report", report.String(), "cut short")
 	equal(t, "what the user has after an interruption", holdings(), before)
+}
+
+// The figures are not judged, since other tests run meanwhile.
+func TestTheBranchingSuitesMeasureAndVerify(t *testing.T) {
+	r := workload(t)
+	result := r.Try("bench", "quick", "--json")
+	var reports []bench.Report
+	if err := json.Unmarshal([]byte(result.Stdout), &reports); err != nil || len(reports) != len(bench.Quick()) {
+		t.Fatalf("%d reports, %v: %s", len(reports), err, result)
+	}
+	for _, report := range reports {
+		verified := slices.ContainsFunc(report.Checks, func(c bench.Check) bool { return c.OK && c.Name == "each timed snapshot verifies" })
+		if !report.Complete || len(report.Series) == 0 || len(report.Targets) == 0 || !verified {
+			t.Errorf("%s reported %+v\n%s", report.Suite, report, result.Stderr)
+		}
+	}
+
+	result = r.Try("bench", "size", "--tracker", "pml")
+	equal(t, "the exit code", result.Code, 1)
+	contains(t, "the refusal", result.Stderr, `no tracker "pml"`)
 }

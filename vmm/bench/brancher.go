@@ -195,10 +195,12 @@ func (b *brancher) resumeAndVerify(ctx context.Context, s *session, from stored)
 
 // A station is one point of a sweep, at which the modes are compared.
 type station struct {
-	s     *session
-	at    point
-	base  string // the tag that its sources are resumed from
-	modes []vmm.Mode
+	s    *session
+	at   point
+	base string // the tag that its sources are resumed from
+	// tracker is theirs, or empty for the default.
+	tracker string
+	modes   []vmm.Mode
 	// dirty is written before each branch. With endless, the guest rewrites it unasked.
 	dirty   stretch
 	endless bool
@@ -223,7 +225,7 @@ func (b *brancher) sweep(ctx context.Context, s *session, rounds int, stations [
 }
 
 func (b *brancher) visit(ctx context.Context, st station, rounds int) error {
-	v, err := b.resume(ctx, st.s, st.base)
+	v, err := b.resumeWith(ctx, st.s, st.base, st.tracker)
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ramify-vmm/ramify/dirtylog"
 	"github.com/ramify-vmm/ramify/guest/size"
 	"github.com/ramify-vmm/ramify/vmm"
 	"github.com/ramify-vmm/ramify/vmm/internal/plot"
@@ -24,16 +25,20 @@ type Size struct {
 	Sizes []int64
 	// DiskOnly leaves out the store on tmpfs.
 	DiskOnly bool
-	Rounds   int
+	// Tracker names the sources' tracker.
+	Tracker string
+	Rounds  int
 }
 
 // Check implements [Suite].
 func (z *Size) Check() error {
-	return errors.Join(ifGiven("rounds", z.Rounds, maxRounds), checkSweep(z.Sizes, func(n int64) error { return z.checkMemory(n, mib) }))
+	_, err := dirtylog.MethodNamed(z.Tracker)
+	return errors.Join(err, ifGiven("rounds", z.Rounds, maxRounds), checkSweep(z.Sizes, func(n int64) error { return z.checkMemory(n, mib) }))
 }
 
 func (z *Size) describe() (name, about string) {
-	return "size", fmt.Sprintf("%d rounds of %s, idle, with all of %s in use", z.Rounds, z.Subject, listSizes(z.Sizes))
+	about = fmt.Sprintf("%d rounds of %s, idle, with all of %s in use", z.Rounds, z.Subject, listSizes(z.Sizes))
+	return "size", about + either(z.Tracker == "", "", ", and the tracker "+z.Tracker)
 }
 
 func (z *Size) prepare(ctx context.Context, t *trip) error {
@@ -80,7 +85,7 @@ func (z *Size) stations(ctx context.Context, s *session, r *Report, store string
 		if err != nil {
 			return nil, err
 		}
-		st := station{s: s, at: at("memory_mib", memory/mib, "store", store), base: base, modes: []vmm.Mode{vmm.Live, vmm.Diff, vmm.Full}}
+		st := station{s: s, at: at("memory_mib", memory/mib, "store", store), base: base, tracker: z.Tracker, modes: []vmm.Mode{vmm.Live, vmm.Diff, vmm.Full}}
 		if store == onDisk && len(z.Sizes) > 1 && (memory == nearest(z.Sizes, 256*mib) || memory == nearest(z.Sizes, 4*gib)) {
 			stations = append(stations, st.again(vmm.Live, vmm.Live)...)
 		}

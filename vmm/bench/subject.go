@@ -128,7 +128,11 @@ func (g Subject) base(ctx context.Context, s *session, workload string, memory, 
 }
 
 func (g Subject) resume(ctx context.Context, s *session, tag string) (specimen, error) {
-	vm, err := s.create(ctx, api.CreateRequest{SnapshotTag: tag})
+	return g.resumeWith(ctx, s, tag, "")
+}
+
+func (g Subject) resumeWith(ctx context.Context, s *session, tag, tracker string) (specimen, error) {
+	vm, err := s.create(ctx, api.CreateRequest{SnapshotTag: tag, Tracker: tracker})
 	return specimen{s, vm.ID, g.needsLinux()}, err
 }
 
