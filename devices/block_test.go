@@ -6,6 +6,8 @@ import (
 	"math"
 	"slices"
 	"testing"
+
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 // fakeDisk panics on an access outside its bounds.
@@ -110,6 +112,7 @@ func TestBlockDescribesItself(t *testing.T) {
 }
 
 func TestBlockMovesItsLargestRequestInFewAccesses(t *testing.T) {
+	capped.Guard(t)
 	b, r, disk := pausedBlock(t, maxBlockRequest+3*sectorSize)
 	b.Resume()
 	data := noise(2, maxBlockRequest)
@@ -140,6 +143,7 @@ func TestBlockAcceptsAnyFraming(t *testing.T) {
 }
 
 func TestBadBlockRequestFailsAlone(t *testing.T) {
+	capped.Guard(t)
 	const sectors = 2 * maxBlockRequest / sectorSize
 	b, r, disk := pausedBlock(t, sectors*sectorSize)
 	b.Resume()

@@ -3,6 +3,8 @@ package devices
 import (
 	"slices"
 	"testing"
+
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 // batch has a paused device do exactly one batch.
@@ -16,6 +18,7 @@ func (d *driver) batch() {
 }
 
 func TestTheLargestRingAndTheLongestChainAreServed(t *testing.T) {
+	capped.Guard(t)
 	d := newDriver(t)
 	e := plugEntropy(d)
 	d.initialize(maxQueueSize)
@@ -35,6 +38,7 @@ func TestTheLargestRingAndTheLongestChainAreServed(t *testing.T) {
 }
 
 func TestAChainHoldsLessThan4GiB(t *testing.T) {
+	capped.Guard(t)
 	for over, want := range []int{1, 0} {
 		_, r := pausedEntropy(t)
 		chain := slices.Repeat([]descriptor{{size: ramSize, flags: descriptorWrite}}, 4<<30/ramSize)
@@ -46,6 +50,7 @@ func TestAChainHoldsLessThan4GiB(t *testing.T) {
 }
 
 func TestABatchOfLargeReadsEndsEarly(t *testing.T) {
+	capped.Guard(t)
 	_, r, disk := pausedBlock(t, batchBytes/2)
 	disk.cached = true
 	request := r.indirect(r.give(blockHeader(blockRead, 0)), r.room(batchBytes/2), r.room(1))
@@ -61,6 +66,7 @@ func TestABatchOfLargeReadsEndsEarly(t *testing.T) {
 }
 
 func TestABatchOfFramesThatFitNowhereEndsEarly(t *testing.T) {
+	capped.Guard(t)
 	d := newDriver(t)
 	_, link := plugNet(d)
 	d.features |= netFeatureMergeable
@@ -80,6 +86,7 @@ func (*hollowDisk) Size() int64           { return 1 << 40 }
 func (*hollowDisk) Zero(_, _ int64) error { return nil }
 
 func TestADiscardCoversAtMostItsLimit(t *testing.T) {
+	capped.Guard(t)
 	d := newDriver(t)
 	plugBlock(d, &hollowDisk{}).Resume()
 	d.initialize(8)
@@ -90,6 +97,7 @@ func TestADiscardCoversAtMostItsLimit(t *testing.T) {
 }
 
 func TestAConnectionThatNobodyReadsHoldsOneWindow(t *testing.T) {
+	capped.Guard(t)
 	g := runningGuest(t)
 	conn, s := g.connect(page)
 	for range streamWindow / maxPayload {

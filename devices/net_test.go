@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"testing"
+
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 // A fakeLink holds frames in both directions.
@@ -79,6 +81,7 @@ func TestNetDescribesItself(t *testing.T) {
 }
 
 func TestNetSendsFramesAndLosesImpossibleOnes(t *testing.T) {
+	capped.Guard(t)
 	_, link, _, tx := runningNet(t, 0)
 	for _, size := range []int{ethernetHeaderSize - 1, maxFrame + 1} {
 		tx.call(tx.give(make([]byte, netHeaderSize+size)))

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 // The transport is tested through the entropy device, which adds least to it.
@@ -71,6 +73,7 @@ func TestFeaturesAndLayoutAreFixedOnceAccepted(t *testing.T) {
 }
 
 func TestEntropyFillsScatteredBuffersUpToItsLimit(t *testing.T) {
+	capped.Guard(t)
 	e, r := pausedEntropy(t)
 	e.Resume()
 	a, b, c, large := r.room(16), r.room(16), r.room(16), r.room(2*maxEntropyRequest)

@@ -3,6 +3,8 @@ package devices
 import (
 	"math"
 	"testing"
+
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 func TestPausedVsockBuffersAndThenMarksItsWrites(t *testing.T) {
@@ -106,6 +108,7 @@ func TestPortsWrapAroundThoseStillKnown(t *testing.T) {
 }
 
 func TestOwedResetsAreBoundedAndNoneIsLost(t *testing.T) {
+	capped.Guard(t)
 	g := plugVsock(newDriver(t))
 	g.vsock.Resume()
 	g.boot(0)

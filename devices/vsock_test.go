@@ -7,6 +7,8 @@ import (
 	"io"
 	"strings"
 	"testing"
+
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 func TestPacketLayout(t *testing.T) {
@@ -51,6 +53,7 @@ func TestCancelledDialResetsTheGuestsSocket(t *testing.T) {
 }
 
 func TestConnectionsAreBounded(t *testing.T) {
+	capped.Guard(t)
 	g := runningGuest(t)
 	var last *socket
 	for range maxConnections {

@@ -6,6 +6,8 @@ import (
 	"os"
 	"slices"
 	"testing"
+
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 func release(t *testing.T, m *Memory, r Run) {
@@ -90,6 +92,7 @@ func TestReleaseFreesTheHostsMemory(t *testing.T) {
 }
 
 func TestReleaseKeepsTheMappingsBounded(t *testing.T) {
+	capped.Guard(t)
 	const pages = 6 * maxSplits
 	mappings := func() int {
 		maps, err := os.ReadFile("/proc/self/maps")

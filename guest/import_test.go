@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ramify-vmm/ramify/guest/internal/fscheck"
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 func imageOf(t *testing.T, data []byte) string {
@@ -174,6 +175,7 @@ func TestFolderBecomesAnImage(t *testing.T) {
 }
 
 func TestAllReadingOfAnImageIsBounded(t *testing.T) {
+	capped.Guard(t)
 	// One layer, in frames that hold nothing.
 	layer := tarOf("a", "b")
 	archive := savedByHand(append(pack("gzip", layer), bytes.Repeat(pack("gzip", nil), 10000)...), layer)

@@ -39,7 +39,7 @@ func (st *Store) AddImage(ctx context.Context, name string, r io.Reader, note js
 	e := &entry{record: record{Version: formatVersion, Created: time.Now().UTC(), Note: slices.Clone(note)}}
 	var unpin func()
 	err := st.create(func(f *os.File) (path string, err error) {
-		if e.Target, e.Bytes, err = writeImage(ctx, f, r); err != nil {
+		if e.Target, e.Bytes, err = writeImage(ctx, f, r, maxPages); err != nil {
 			return "", err
 		}
 		e.reaches = []string{e.Target}
@@ -66,7 +66,7 @@ func (st *Store) AddImage(ctx context.Context, name string, r io.Reader, note js
 	return describeImage(name, e), nil
 }
 
-func writeImage(ctx context.Context, f *os.File, r io.Reader) (id string, bytes int64, err error) {
+func writeImage(ctx context.Context, f *os.File, r io.Reader, room int) (id string, bytes int64, err error) {
 	digest, sum := sha256.New(), xxhash.New()
 	buffer := make([]byte, chunkPages*pageSize)
 	pages := 0
@@ -90,7 +90,7 @@ func writeImage(ctx context.Context, f *os.File, r io.Reader) (id string, bytes 
 		if err := errors.Join(err, ctx.Err()); err != nil {
 			return "", 0, err
 		}
-		if pages += len(chunk) / pageSize; pages > maxPages {
+		if pages += len(chunk) / pageSize; pages > room {
 			return "", 0, errors.New("it is over the limit of 1 TiB")
 		}
 	}

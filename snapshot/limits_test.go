@@ -11,10 +11,12 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
-// capped fails if do allocates more than so many bytes, or needs more than a minute.
-func capped(t *testing.T, limit uint64, do func(context.Context)) {
+// allocatesAtMost fails if do allocates more than so many bytes, or needs more than a minute.
+func allocatesAtMost(t *testing.T, limit uint64, do func(context.Context)) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
@@ -52,6 +54,7 @@ func (s sketch) encode(t *testing.T) []byte {
 }
 
 func TestEachLimitOfAManifest(t *testing.T) {
+	capped.Guard(t)
 	for name, fill := range map[string]func(s *sketch, over int){
 		"memory":   func(s *sketch, over int) { s.Info.MemoryBytes = int64(maxPages+over) * pageSize },
 		"disk":     func(s *sketch, over int) { s.Info.DiskBytes = int64(maxPages+over) * pageSize },
@@ -72,7 +75,7 @@ func TestEachLimitOfAManifest(t *testing.T) {
 			s := sketch{manifestHead: manifestHead{Info{ID: newID(), MemoryBytes: 1 << 30, DiskBytes: 1 << 40}, []string{newID()}}}
 			fill(&s, over)
 			data := s.encode(t)
-			capped(t, 400<<20, func(context.Context) {
+			allocatesAtMost(t, 400<<20, func(context.Context) {
 				if _, err := decodeManifest(data); (err != nil) != (over == 1) {
 					t.Errorf("%s, %d over the limit: %v", name, over, err)
 				}
@@ -88,12 +91,13 @@ func TestASnapshotThatCouldNotBeReadIsNotWritten(t *testing.T) {
 }
 
 func TestATableOverItsLimitIsNotRead(t *testing.T) {
+	capped.Guard(t)
 	for over, want := range []error{errChecksum, errMalformed} {
 		f := newMemfd(t)
 		header := layerHeader{Magic: layerMagic, Version: formatVersion, IndexBytes: uint64(maxTableBytes + over)}
 		must(t, binary.Write(f, binary.LittleEndian, header))
 		must(t, f.Truncate(1<<40))
-		capped(t, uint64(1<<20+(1-over)*2*maxTableBytes), func(context.Context) {
+		allocatesAtMost(t, uint64(1<<20+(1-over)*2*maxTableBytes), func(context.Context) {
 			_, err := parseLayer(f)
 			wantError(t, err, want.Error())
 		})
@@ -113,6 +117,7 @@ func hollowPart(runs int, pages byte) (Part, []byte) {
 }
 
 func TestTheRunsOfAllLayersCountTogether(t *testing.T) {
+	capped.Guard(t)
 	st := openStore(t, t.TempDir())
 	part, data := hollowPart(100, 1)
 	for over := range 2 {
@@ -146,10 +151,21 @@ func TestHashingALayerTakesAsLongAsItsDataAndNotItsClaims(t *testing.T) {
 	l, err := st.readLayer(t.Context(), part, bytes.NewReader(data))
 	must(t, err)
 	defer l.release()
-	capped(t, 256<<20, func(ctx context.Context) {
+	allocatesAtMost(t, 256<<20, func(ctx context.Context) {
 		again, err := l.hash(ctx, &meter{})
 		if must(t, err); again != part {
 			t.Errorf("%+v came back as %+v", part, again)
 		}
 	})
+}
+
+func TestAnImageIsTakenUpToItsRoom(t *testing.T) {
+	capped.Guard(t)
+	const room = 3*chunkPages + 1
+	_, size, err := writeImage(t.Context(), newMemfd(t), bytes.NewReader(make([]byte, room*pageSize)), room)
+	if must(t, err); size != room*pageSize {
+		t.Errorf("it has %d bytes", size)
+	}
+	_, _, err = writeImage(t.Context(), newMemfd(t), bytes.NewReader(make([]byte, room*pageSize+1)), room)
+	wantError(t, err, "over the limit")
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ramify-vmm/ramify/dirtylog"
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 const allSeals = unix.F_SEAL_WRITE | unix.F_SEAL_SHRINK | unix.F_SEAL_GROW
@@ -167,6 +168,7 @@ func TestAFileThatItsSenderCanWriteIsCopiedForOthers(t *testing.T) {
 }
 
 func TestAWorkersLayersMustFitItsMachine(t *testing.T) {
+	capped.Guard(t)
 	st := openStore(t, t.TempDir())
 	offerPages := func(pages int) error {
 		id := newID()

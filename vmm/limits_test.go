@@ -2,13 +2,17 @@ package vmm
 
 import (
 	"bytes"
+	"io"
+	"strings"
 	"testing"
 
 	"github.com/ramify-vmm/ramify/dirtylog"
 	"github.com/ramify-vmm/ramify/dirtylog/trace"
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 func TestTheDevicesStateIsBounded(t *testing.T) {
+	capped.Guard(t)
 	n := &note{text: make([]byte, 2<<20)}
 	r := bootWorkload(t, "idle", Config{Memory: 64 << 20, Devices: []func(*dirtylog.Memory) Device{func(*dirtylog.Memory) Device { return n }}})
 	s, _ := r.snapshot(SnapshotOptions{})
@@ -25,6 +29,7 @@ func TestTheDevicesStateIsBounded(t *testing.T) {
 }
 
 func TestWatchersAndWhatWaitsForThemAreBounded(t *testing.T) {
+	capped.Guard(t)
 	var a audience
 	for range maxWatchers {
 		_, err := a.admit()
@@ -44,5 +49,17 @@ func TestWatchersAndWhatWaitsForThemAreBounded(t *testing.T) {
 			t.Errorf("%d snapshots wait, and %d were missed", waiting, missed)
 		}
 		must(t, w.emitSnapshots())
+	}
+}
+
+func TestTheConsoleHolds256KiB(t *testing.T) {
+	capped.Guard(t)
+	console := newRig(t, Config{Memory: 64 << 20}).board.console
+	for _, c := range []struct{ written, first string }{{"a" + strings.Repeat("b", 256<<10-1), "ab"}, {"c", "bb"}} {
+		_, err := io.WriteString(console, c.written)
+		must(t, err)
+		if kept := console.Bytes(); len(kept) != 256<<10 || string(kept[:2]) != c.first {
+			t.Errorf("it holds %d bytes from %.2q on, want 256 KiB from %q", len(kept), kept, c.first)
+		}
 	}
 }

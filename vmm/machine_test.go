@@ -9,9 +9,11 @@ import (
 	"testing"
 
 	"github.com/ramify-vmm/ramify/dirtylog"
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 func TestShapesBeyondTheLimitsAreRefused(t *testing.T) {
+	capped.Guard(t)
 	for _, config := range []Config{{Memory: MinMemory - 4096}, {Memory: MaxMemory + 4096}, {Memory: MinMemory + 1}, {CPUs: -1}, {CPUs: MaxCPUs + 1}} {
 		_, err := New(config)
 		wantError(t, err, "cannot have", "give it")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ramify-vmm/ramify/dirtylog"
 	"github.com/ramify-vmm/ramify/snapshot"
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 func TestSnapshotsOfAWriterAreWhole(t *testing.T) {
@@ -240,6 +241,7 @@ func (l *swellingLog) Harvest(dirty *dirtylog.Set) error {
 }
 
 func TestSnapshotThatOutgrowsRAMGoesToFiles(t *testing.T) {
+	capped.Guard(t)
 	const limit = 1024 // pages
 	for pages, wantFiles := range map[int]int{limit: 0, limit + 1: 2} {
 		source := bootWorkload(t, "touch:1M", Config{Memory: 64 << 20})

@@ -19,6 +19,7 @@ import (
 
 	"github.com/coder/websocket"
 
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
@@ -185,6 +186,7 @@ func FuzzReplies(f *testing.F) {
 }
 
 func TestAJobsOutputAsOneObjectHasAtMost16MiB(t *testing.T) {
+	capped.Guard(t)
 	p := newParrot(t)
 	for extra, want := range []string{`{"output":"xxx`, "ramify: the output is over the limit of 16 MiB"} {
 		p.reply.Store(&reply{http.StatusOK, strings.Repeat("x", api.MaxCollectedOutput+extra)})
@@ -220,6 +222,7 @@ func TestCpTakesALimit(t *testing.T) {
 }
 
 func TestCodeFromStandardInputIsUnder1MiB(t *testing.T) {
+	capped.Guard(t)
 	for extra, fits := range []bool{true, false} {
 		a := &app{stdin: strings.NewReader(strings.Repeat("x", api.MaxRequestBytes-1+extra))}
 		if _, err := a.code(t.Context(), "-"); (err == nil) != fits {

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 var example = []Record{
@@ -118,6 +120,7 @@ func TestBadFilesAreRefusedWithTheReason(t *testing.T) {
 }
 
 func TestEachLimitOfATrace(t *testing.T) {
+	capped.Guard(t)
 	for name, at := range map[string]func(over int) []string{
 		"memory": func(over int) []string {
 			return []string{fmt.Sprintf(`{"start":{"memory_pages":%d,"interval_us":10000}}`, maxPages+over), end}

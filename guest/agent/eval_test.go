@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/ramify-vmm/ramify/guest/wire"
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 func (g *guest) expectEval(code string, want wire.Evaluation) {
@@ -32,6 +33,7 @@ func TestEval(t *testing.T) {
 }
 
 func TestAValueIsWholeUpToItsLimit(t *testing.T) {
+	capped.Guard(t)
 	g, letters := newGuest(t), maxAnswer-len("''")
 	g.expectEval(fmt.Sprint("'a' * ", letters), wire.Evaluation{Value: "'" + strings.Repeat("a", letters) + "'"})
 	g.expectEval(fmt.Sprint("'a' * ", letters+1), wire.Evaluation{Code: 1, Error: "limit"})

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/ramify-vmm/ramify/guest/wire"
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 func (g *guest) startJob(cmd wire.Command) wire.Job {
@@ -64,13 +65,19 @@ func TestJobIsListedReplayedAndFollowed(t *testing.T) {
 }
 
 func TestJobKeepsItsLatestOutput(t *testing.T) {
-	g, all := newGuest(t), numberedLines(400_000)
-	id := g.startJob(shell("seq 400000")).ID
-	g.jobOutput(id, true)
-	dropped := len(all) - wire.MaxJobOutput
-	want := fmt.Sprintf("[%d bytes of output dropped]\n%s", dropped, all[dropped:])
-	if got, _ := g.jobOutput(id, false); got != want {
-		t.Errorf("got %d bytes starting %.50q, want %d starting %.50q", len(got), got, len(want), want)
+	capped.Guard(t)
+	g, lines := newGuest(t), numberedLines(400_000)
+	for _, size := range []int{wire.MaxJobOutput, wire.MaxJobOutput + 1, len(lines)} {
+		id := g.startJob(shell(fmt.Sprint("seq 400000 | head -c ", size))).ID
+		g.jobOutput(id, true)
+		dropped := size - wire.MaxJobOutput
+		want := lines[dropped:size]
+		if dropped > 0 {
+			want = fmt.Sprintf("[%d bytes of output dropped]\n%s", dropped, want)
+		}
+		if got, _ := g.jobOutput(id, false); got != want {
+			t.Errorf("got %d bytes starting %.50q, want %d starting %.50q", len(got), got, len(want), want)
+		}
 	}
 }
 
@@ -85,6 +92,7 @@ func TestKillJobEndsItsTree(t *testing.T) {
 }
 
 func TestJobTableIsBounded(t *testing.T) {
+	capped.Guard(t)
 	g, sleep := newGuest(t), wire.Command{Args: []string{"sleep", "999"}}
 	g.startJob(sleep)
 	done := g.startJob(wire.Command{Args: []string{"/no/such", strings.Repeat("a", 1<<20)}})

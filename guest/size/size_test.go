@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/ramify-vmm/ramify/guest/size"
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 func TestParse(t *testing.T) {
@@ -53,6 +54,7 @@ func TestFormat(t *testing.T) {
 }
 
 func TestASizeHasAtMost64Characters(t *testing.T) {
+	capped.Guard(t)
 	longest := strings.Repeat("0", 63) + "1"
 	if got, err := size.Parse(longest); got != 1<<20 || err != nil {
 		t.Errorf("got %d, %v", got, err)

@@ -15,6 +15,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 var anyCommand = Command{Args: []string{"true"}}
@@ -117,6 +119,7 @@ func TestHungGuestCannotHoldACall(t *testing.T) {
 }
 
 func TestFramesAreBoundedByWhatTheCallNeeds(t *testing.T) {
+	capped.Guard(t)
 	for _, c := range []struct {
 		call  string
 		kind  kind
@@ -141,6 +144,7 @@ func TestFramesAreBoundedByWhatTheCallNeeds(t *testing.T) {
 }
 
 func TestListsAreWholeUpToTheirLimits(t *testing.T) {
+	capped.Guard(t)
 	for call, c := range map[string]struct{ limit, zerosEach int }{"ListDir": {MaxDirEntries, 7}, "Jobs": {MaxJobs, 7}} {
 		for _, n := range []int{c.limit, c.limit + 1, math.MaxInt} {
 			says := frame(kindReply, append(binary.AppendVarint(nil, int64(n)), make([]byte, (c.limit+1)*c.zerosEach)...))
@@ -154,6 +158,7 @@ func TestListsAreWholeUpToTheirLimits(t *testing.T) {
 }
 
 func TestARequestFitsOneFrame(t *testing.T) {
+	capped.Guard(t)
 	const lengthBytes = 4
 	client := scripted(frame(kindReply, make([]byte, 3)))
 	if _, err := client.Eval(t.Context(), strings.Repeat("1", maxPayload-lengthBytes)); err != nil {
@@ -226,6 +231,7 @@ func TestInputIsTakenUpToItsWindow(t *testing.T) {
 }
 
 func TestPrintableKeepsALineUpToItsLimit(t *testing.T) {
+	capped.Guard(t)
 	line := strings.Repeat("a", maxLabel)
 	if got := Printable(line + "b"); Printable(line) != line || len(got) != maxLabel || !strings.HasSuffix(got, "ab") {
 		t.Errorf("one byte more gives %q", got)

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/coder/websocket"
+
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 func TestWorkingInAGuest(t *testing.T) {
@@ -98,6 +100,7 @@ func TestWorkingInAGuest(t *testing.T) {
 
 func TestAGuestThatHangsIsGivenUpOn(t *testing.T) {
 	t.Parallel()
+	capped.Guard(t)
 	id := create(t, "")
 	const freezeAgent = "cd /sys/fs/cgroup; mkdir ice; echo 1 >ice/cgroup.procs; echo 1 >ice/cgroup.freeze"
 	hung := make(chan answer, 1)

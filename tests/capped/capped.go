@@ -1,6 +1,5 @@
-// Package capped runs a test in a process of its own with little memory and processor time,
-// so that a limit which does not hold fails that test and spares the machine. The tests of any
-// folder may import it.
+// Package capped bounds a test's memory and time, so that a limit which does not hold fails
+// that test and spares the machine. The tests of any folder may import it.
 package capped
 
 import (
@@ -20,7 +19,8 @@ const (
 	stacks = 256 << 20
 )
 
-// Run calls test, which fails if it takes more than that many bytes of memory. t must not be a subtest.
+// Run calls test in a process of its own, which fails if it takes more than that many bytes of
+// memory, or a minute of processor time. t must not be a subtest.
 func Run(t *testing.T, memory uint64, test func()) {
 	t.Helper()
 	if os.Getenv(variable) != t.Name() {

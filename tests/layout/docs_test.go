@@ -13,7 +13,7 @@ const root = "../.."
 
 var (
 	citedTest   = regexp.MustCompile("`((?:Test|Fuzz)[A-Z]\\w+)")
-	definedTest = regexp.MustCompile(`(?m)^func ((?:Test|Fuzz)\w+)`)
+	definedTest = regexp.MustCompile(`(?ms)^func ((?:Test|Fuzz)\w+)([^\n]*}$|.*?^})`)
 	localLink   = regexp.MustCompile(`\]\(([^):# ]*)(?:#([^)]+))?\)`)
 	heading     = regexp.MustCompile(`(?m)^#+ (.+)`)
 	notInAnchor = regexp.MustCompile(`[^\w -]`)
@@ -28,12 +28,14 @@ func pages(t *testing.T) []string {
 	return append(found, root+"/README.md", root+"/CONTRIBUTING.md")
 }
 
-func TestEveryTestThatTheManualNamesExists(t *testing.T) {
-	defined := map[string]bool{}
+// bodies returns the source of every test and fuzz target, by its name.
+func bodies(t *testing.T) map[string][]string {
+	t.Helper()
+	found := map[string][]string{}
 	err := filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 		if strings.HasSuffix(path, "_test.go") {
 			for _, match := range definedTest.FindAllStringSubmatch(read(t, path), -1) {
-				defined[match[1]] = true
+				found[match[1]] = append(found[match[1]], match[2])
 			}
 		}
 		return err
@@ -41,10 +43,30 @@ func TestEveryTestThatTheManualNamesExists(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return found
+}
+
+func TestEveryTestThatTheManualNamesExists(t *testing.T) {
+	defined := bodies(t)
 	for _, page := range pages(t) {
 		for _, match := range citedTest.FindAllStringSubmatch(read(t, page), -1) {
-			if !defined[match[1]] {
+			if defined[match[1]] == nil {
 				t.Errorf("%s names %s, which does not exist", page, match[1])
+			}
+		}
+	}
+}
+
+func TestEveryLimitIsTriedUnderACap(t *testing.T) {
+	_, table, found := strings.Cut(read(t, root+"/docs/security.md"), "\n## Limits\n")
+	if !found {
+		t.Fatal("the table of limits is gone")
+	}
+	defined := bodies(t)
+	for _, match := range citedTest.FindAllStringSubmatch(table, -1) {
+		for _, body := range defined[match[1]] {
+			if !strings.Contains(body, "capped.") {
+				t.Errorf("%s tries a limit, so start it with capped.Guard(t)", match[1])
 			}
 		}
 	}

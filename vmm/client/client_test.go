@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -112,8 +113,8 @@ func TestArgumentsAreNeverAlteredOnTheWay(t *testing.T) {
 }
 
 func TestAnAnswerIsBounded(t *testing.T) {
-	for size, want := range map[int]error{100: nil, 101: errLongAnswer} {
-		if _, err := io.ReadAll(&bounded{strings.NewReader(strings.Repeat(" ", size)), 100}); !errors.Is(err, want) {
+	for size, want := range map[int64]error{maxAnswer: nil, maxAnswer + 1: errLongAnswer} {
+		if _, err := io.Copy(io.Discard, &bounded{io.LimitReader(rand.NewChaCha8([32]byte{}), size), maxAnswer}); !errors.Is(err, want) {
 			t.Errorf("%d bytes: got %v, want %v", size, err, want)
 		}
 	}
@@ -135,6 +136,7 @@ func TestAnAnswerIsBounded(t *testing.T) {
 }
 
 func TestACommandHasAtMost1MiB(t *testing.T) {
+	capped.Guard(t)
 	room := api.MaxRequestBytes - len(`{"args":[""]}`)
 	for extra, fits := range []bool{true, false} {
 		if _, err := (Command{Args: []string{strings.Repeat("x", room+extra)}}).encode(false); (err == nil) != fits {

@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 // archiveOf answers with the start of an archive that holds one folder.
@@ -47,6 +49,7 @@ func TestARefusedCopyReturnsTheRefusal(t *testing.T) {
 }
 
 func TestACopyOutHasALimitByDefault(t *testing.T) {
+	capped.Guard(t)
 	// A file that is let in is found to be cut short.
 	for size, want := range map[int64]string{defaultMaxCopy - 4096: "unexpected EOF", defaultMaxCopy - 4095: "limit of 64 GiB"} {
 		c := fakeDaemon(t, func(w http.ResponseWriter, _ *http.Request) {

@@ -23,6 +23,7 @@ func withAttribute(h tar.Header, size int) tar.Header {
 }
 
 func TestLimitsAddUp(t *testing.T) {
+	capped.Guard(t)
 	for want, nearlyFull := range map[string]func(*Builder){
 		"64 GiB":            func(b *Builder) { b.bytes = MaxBytes - 1 },
 		"1000000 files":     func(b *Builder) { b.entries = maxEntries - 1 },
@@ -37,6 +38,7 @@ func TestLimitsAddUp(t *testing.T) {
 }
 
 func TestLimitsOfOneEntry(t *testing.T) {
+	capped.Guard(t)
 	for want, entry := range map[string]func(extra int) tar.Header{
 		"255 bytes": func(extra int) tar.Header { return file(strings.Repeat("n", maxName+extra)) },
 		"4095 bytes": func(extra int) tar.Header {
@@ -51,6 +53,7 @@ func TestLimitsOfOneEntry(t *testing.T) {
 }
 
 func TestAFileHasAtMost65000Links(t *testing.T) {
+	capped.Guard(t)
 	for _, links := range []int{maxLinks, maxLinks + 1} {
 		f := newFixture(t)
 		f.put(file("0"), "")
@@ -111,6 +114,7 @@ func TestWhiteoutsSearchAFolderOnce(t *testing.T) {
 }
 
 func TestAPathFollowsAtMost40Links(t *testing.T) {
+	capped.Guard(t)
 	f := newFixture(t)
 	for i := range maxFollowed + 1 {
 		f.put(symlink(fmt.Sprint(i), fmt.Sprint(i+1)), "")
@@ -120,6 +124,7 @@ func TestAPathFollowsAtMost40Links(t *testing.T) {
 }
 
 func TestAnExt4FileHasAtMost64GiB(t *testing.T) {
+	capped.Guard(t)
 	for blocks, want := range map[uint32]error{MaxBytes / blockSize: nil, MaxBytes/blockSize + 1: ErrTooLarge} {
 		head := newSuperblock(layout{blocks: blocks, inodesPerGroup: minInodesPerGroup}, 0, 0).block(0)
 		if _, err := Size(head); !errors.Is(err, want) {

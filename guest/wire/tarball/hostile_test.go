@@ -123,6 +123,7 @@ func TestAGuestsCopyIsAFileOrAFolder(t *testing.T) {
 }
 
 func TestACopyIsBounded(t *testing.T) {
+	capped.Guard(t)
 	const script, size = "5 top\n0 top/a 12345\n2 top/b a", 3*entryBytes + 5
 	for limit, want := range map[int64]error{size: nil, size - 1: ErrTooLarge} {
 		if err := Unpack(t.Context(), archiveOf(script), t.TempDir(), Options{MaxBytes: limit}); !errors.Is(err, want) {
@@ -142,6 +143,7 @@ func TestACopyIsBounded(t *testing.T) {
 }
 
 func TestAPathHasAtMost4095Bytes(t *testing.T) {
+	capped.Guard(t)
 	for extra, taken := range []bool{true, false} {
 		err := Unpack(t.Context(), archiveOf("5 top\n0 top"+strings.Repeat("/", maxPath-len("topa")+extra)+"a"), t.TempDir(), Options{})
 		if (err == nil) != taken {
@@ -151,6 +153,7 @@ func TestAPathHasAtMost4095Bytes(t *testing.T) {
 }
 
 func TestWhatIsRememberedOfFoldersIsBounded(t *testing.T) {
+	capped.Guard(t)
 	root, err := os.OpenRoot(t.TempDir())
 	must(t, err)
 	defer root.Close()

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/internal/unixsock"
 )
 
@@ -90,6 +91,7 @@ func TestDatagramsReachOnlyTheAddressThatWasGranted(t *testing.T) {
 }
 
 func TestFlowsAreLimited(t *testing.T) {
+	capped.Guard(t)
 	c := serve(t, onlyTo{listen(t).LocalAddr()})
 	for range maxFlows {
 		conn, err := c.Dial(t.Context(), "udp", netip.AddrPort{})

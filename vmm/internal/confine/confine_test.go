@@ -19,6 +19,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 // A copy of the test program plays the worker. It is told how to confine itself, what
@@ -239,6 +241,7 @@ func try(t *testing.T, way, act string) (outcome string, intact bool) {
 
 // Each act is first shown to work in a free process, so that only confinement can be what stops it.
 func TestEachForbiddenActFails(t *testing.T) {
+	capped.Guard(t)
 	for _, act := range slices.Sorted(maps.Keys(acts())) {
 		if outcome, _ := try(t, "free", act); outcome != succeeded {
 			t.Errorf("a free process cannot %s: %s", act, outcome)
@@ -260,6 +263,7 @@ func TestLandlockAloneClosesEveryPath(t *testing.T) {
 }
 
 func TestConfinedProcessCanWorkUpToItsLimits(t *testing.T) {
+	capped.Guard(t)
 	if outcome, _ := try(t, "confined", "work"); outcome != succeeded {
 		t.Fatal(outcome)
 	}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/ramify-vmm/ramify/kvm"
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 func must(t *testing.T, err error) {
@@ -118,6 +119,7 @@ func TestAForgedStateUnlocksNoHiddenFeature(t *testing.T) {
 }
 
 func TestListsOfAStateAreBounded(t *testing.T) {
+	capped.Guard(t)
 	s := State{Time: Time{deadlines: []uint64{0}}, vcpus: []vcpuState{{msrs: make([]kvm.MSR, maxEntries)}}}
 	data, err := s.AppendBinary(nil)
 	must(t, err)

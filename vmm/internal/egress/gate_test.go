@@ -16,6 +16,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
@@ -155,6 +156,7 @@ func TestMerge(t *testing.T) {
 }
 
 func TestRulesAreTakenUpToTheirLimit(t *testing.T) {
+	capped.Guard(t)
 	var rules []string
 	for port := range maxRules + 1 {
 		rules = append(rules, fmt.Sprint(":", port+1))
@@ -171,6 +173,7 @@ func TestRulesAreTakenUpToTheirLimit(t *testing.T) {
 }
 
 func TestLeasesAreBoundedInNumberAndTime(t *testing.T) {
+	capped.Guard(t)
 	synctest.Test(t, func(t *testing.T) {
 		g := new(world).gate(t, api.Egress{})
 		addr := netip.MustParseAddr("203.0.113.1")
@@ -193,6 +196,7 @@ func TestLeasesAreBoundedInNumberAndTime(t *testing.T) {
 }
 
 func TestNewNamesCannotKeepTheDiskBusy(t *testing.T) {
+	capped.Guard(t)
 	synctest.Test(t, func(t *testing.T) {
 		g, began := new(world).gate(t, api.Egress{Allow: []string{"pkg.test"}}), time.Now()
 		for i, names := range []int{leaseBurst, leaseRate} {
@@ -210,6 +214,7 @@ func TestNewNamesCannotKeepTheDiskBusy(t *testing.T) {
 }
 
 func TestRefusalsCannotFloodTheLog(t *testing.T) {
+	capped.Guard(t)
 	synctest.Test(t, func(t *testing.T) {
 		w := new(world)
 		g := w.gate(t, api.Egress{})

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/internal/outside"
 )
 
@@ -70,6 +71,7 @@ func TestASecondHangUpBreaksOnlyTheChannel(t *testing.T) {
 }
 
 func TestAFrameHasAtMost16MiB(t *testing.T) {
+	capped.Guard(t)
 	for size, want := range map[int]error{maxMessage: nil, maxMessage + 1: errBroken} {
 		frame := bytes.Repeat([]byte(" "), headerSize+size)
 		putHeader(frame, frameRequest, size)
@@ -116,6 +118,7 @@ func FuzzChannel(f *testing.F) {
 }
 
 func TestADatagramHasAtMost65535Bytes(t *testing.T) {
+	capped.Guard(t)
 	for size, want := range map[int]int{math.MaxUint16: math.MaxUint16, math.MaxUint16 + 1: 0} {
 		client, inner := newRig(t, nil).connect(t)
 		near, far := net.Pipe()

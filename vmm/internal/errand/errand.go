@@ -33,25 +33,34 @@ type Runner struct {
 	Ran func(time.Duration)
 }
 
-// Exec runs a command that has both output streams. It is the guest that enforces
-// a timeout, so one that lets it pass is given up on.
+// Exec runs a command that has both output streams.
 func (e Runner) Exec(ctx context.Context, id string, cmd wire.Command) (api.Exit, error) {
 	since := time.Now()
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	if cmd.Timeout > 0 {
-		allowed := cmd.Timeout + killDelay + min(e.Patience, maxGrace)
-		clock := &clock{due: since.Add(allowed), timer: time.AfterFunc(allowed, func() {
-			cancel(web.Refuse(http.StatusGatewayTimeout, "the guest has not ended the command at its timeout, and seems to hang"))
-		})}
-		defer clock.timer.Stop()
-		cmd.Stdout, cmd.Stderr = uncounted{cmd.Stdout, clock}, uncounted{cmd.Stderr, clock}
-	}
+	ctx, stop := e.timed(ctx, &cmd)
+	defer stop()
 	exit, err := e.Manager.Exec(ctx, id, cmd)
 	if err == nil {
 		e.Ran(time.Since(since))
 	}
 	return exit, web.Blame(ctx, err)
+}
+
+// timed returns the context for cmd. It is the guest that enforces a timeout, so one
+// that lets it pass is given up on.
+func (e Runner) timed(ctx context.Context, cmd *wire.Command) (_ context.Context, stop func()) {
+	if cmd.Timeout <= 0 {
+		return context.WithCancel(ctx)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	allowed := cmd.Timeout + killDelay + min(e.Patience, maxGrace)
+	clock := &clock{due: time.Now().Add(allowed), timer: time.AfterFunc(allowed, func() {
+		cancel(web.Refuse(http.StatusGatewayTimeout, "the guest has not ended the command at its timeout, and seems to hang"))
+	})}
+	cmd.Stdout, cmd.Stderr = uncounted{cmd.Stdout, clock}, uncounted{cmd.Stderr, clock}
+	return ctx, func() {
+		clock.timer.Stop()
+		cancel(nil)
+	}
 }
 
 // A clock times a guest. It needs no lock, as a command's writes never overlap.

@@ -14,6 +14,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
@@ -49,6 +50,7 @@ func wantList(t *testing.T, l *Log, f Filter, want string) {
 }
 
 func TestOnlyTheOldestEndedEntriesAreForgotten(t *testing.T) {
+	capped.Guard(t)
 	path := filepath.Join(t.TempDir(), "history")
 	l := open(t, path)
 	l.Put(entry(1, ""))
@@ -96,6 +98,7 @@ func TestADamagedFileIsSetAside(t *testing.T) {
 }
 
 func TestUnwrittenEntriesAreBounded(t *testing.T) {
+	capped.Guard(t)
 	l := open(t, filepath.Join(t.TempDir(), "history"))
 	must(t, l.db.Close()) // so that every write fails
 	for n := range int64(maxPending + 1) {

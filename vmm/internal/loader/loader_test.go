@@ -13,6 +13,7 @@ import (
 
 	"github.com/ramify-vmm/ramify/dirtylog"
 	"github.com/ramify-vmm/ramify/kvm"
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 const mib = 1 << 20
@@ -219,6 +220,7 @@ func TestBadInputIsRefusedAndWritesNothing(t *testing.T) {
 }
 
 func TestEachLimitOfAKernel(t *testing.T) {
+	capped.Guard(t)
 	type header = elf.Header64
 	type program = elf.Prog64
 	zeros := make([]byte, 2*mib)

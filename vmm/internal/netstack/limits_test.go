@@ -14,6 +14,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 
 	"github.com/ramify-vmm/ramify/guest/wire"
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 // A silentBroker tells of each request, and answers none.
@@ -34,6 +35,7 @@ func (b silentBroker) Resolve(ctx context.Context, _ string) ([]netip.Addr, erro
 }
 
 func TestAFloodReachesTheBrokerOnlyUpToTheLimits(t *testing.T) {
+	capped.Guard(t)
 	for name, c := range map[string]struct {
 		limit  int32
 		packet func(n uint16) header.IPv4
@@ -122,6 +124,7 @@ func TestTheLastConnectionIsTakenAndTheNextRefused(t *testing.T) {
 }
 
 func TestOnlyTheFirstConnectionsGetLargeBuffers(t *testing.T) {
+	capped.Guard(t)
 	g := newGuest(t)
 	data := noise(2 * roomyBuffer)
 	var conn, server net.Conn
@@ -147,6 +150,7 @@ func TestOnlyTheFirstConnectionsGetLargeBuffers(t *testing.T) {
 }
 
 func TestFramesThatTheGuestLeavesAreBounded(t *testing.T) {
+	capped.Guard(t)
 	const frames, size = 128, maxBacklog/128 - frameOverhead - header.EthernetMinimumSize
 	deaf := New(nil)
 	for range frames + 1 {
@@ -158,6 +162,7 @@ func TestFramesThatTheGuestLeavesAreBounded(t *testing.T) {
 }
 
 func TestRememberedConnectionsAreBounded(t *testing.T) {
+	capped.Guard(t)
 	var all connections
 	for port := range uint16(maxRemembered + 1) {
 		all.observe(segment(port, header.TCPFlagSyn|header.TCPFlagAck, 0, ""), true)

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 // A factory makes 1, 2, 3 and so on, in a second each.
@@ -100,6 +102,7 @@ func TestFailuresBackOffUntilAFlush(t *testing.T) {
 }
 
 func TestTheQueueIsOrderedAndBounded(t *testing.T) {
+	capped.Guard(t)
 	synctest.Test(t, func(t *testing.T) {
 		p := New(Config[int]{Max: 1, QueueTimeout: time.Minute})
 		results := make([]error, maxQueue+2)

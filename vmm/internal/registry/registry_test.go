@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -16,6 +18,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/static"
 
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/tests/registrytest"
 )
 
@@ -58,6 +61,7 @@ func TestEachReferenceHasOneSpelling(t *testing.T) {
 }
 
 func TestAReferenceHasAtMost768Bytes(t *testing.T) {
+	capped.Guard(t)
 	longest := strings.Repeat("h", maxReference-len(".test/app")) + ".test/app"
 	if _, err := Parse(longest); err != nil {
 		t.Error(err)
@@ -177,4 +181,41 @@ func TestDownloads(t *testing.T) {
 	wantError(t, fetch(ref, blob), "cut short after 11 of 23 bytes")
 	r.Spoil(blob.Digest.Hex, registrytest.Flip)
 	wantError(t, fetch(ref, blob), "does not match")
+}
+
+// A laggard sends the head of its answer after one wait, and the body after another.
+type laggard struct{ head, body time.Duration }
+
+func (l laggard) RoundTrip(req *http.Request) (*http.Response, error) {
+	wait := func(d time.Duration) error {
+		select {
+		case <-time.After(d):
+			return nil
+		case <-req.Context().Done():
+			return context.Cause(req.Context())
+		}
+	}
+	if err := wait(l.head); err != nil {
+		return nil, err
+	}
+	body, feed := io.Pipe()
+	go func() { feed.CloseWithError(wait(l.body)) }()
+	return &http.Response{Body: body}, nil
+}
+
+func TestARegistryMayBeSilentForAMinute(t *testing.T) {
+	capped.Guard(t)
+	const under, over = time.Minute - 1, time.Minute + 1
+	for registry, want := range map[laggard]error{{under, under}: nil, {over, 0}: errStalled, {0, over}: errStalled} {
+		synctest.Test(t, func(t *testing.T) {
+			resp, err := guard{registry, patience}.RoundTrip(httptest.NewRequest(http.MethodGet, "http://localhost", nil))
+			if err == nil {
+				_, err = io.ReadAll(resp.Body)
+				_ = resp.Body.Close()
+			}
+			if !errors.Is(err, want) {
+				t.Errorf("%+v: got %v, want %v", registry, err, want)
+			}
+		})
+	}
 }

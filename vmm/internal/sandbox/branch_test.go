@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
@@ -116,6 +117,7 @@ func TestALongLineageKeepsTheTagsThatExist(t *testing.T) {
 }
 
 func TestCheckpointsAreHiddenAndBounded(t *testing.T) {
+	capped.Guard(t)
 	r := newRig(t, Config{})
 	for i := range maxCheckpoints {
 		old := fmt.Sprint("old", i)

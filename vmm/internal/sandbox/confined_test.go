@@ -16,6 +16,7 @@ import (
 
 	"github.com/ramify-vmm/ramify/dirtylog"
 	"github.com/ramify-vmm/ramify/guest/wire"
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
@@ -170,6 +171,7 @@ func TestStoreIsPrivateWhateverTheUmask(t *testing.T) {
 }
 
 func TestLimitThatWouldNotHoldIsRefused(t *testing.T) {
+	capped.Guard(t)
 	r := newRig(t, Config{})
 	r.cgroups = cgroups{lack: errors.New("there is no cgroup")}
 	source := r.boot(api.CreateRequest{MemoryLimitMiB: new(int64(0)), CPULimit: new(0.0)})

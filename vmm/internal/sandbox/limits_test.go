@@ -14,6 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm"
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
@@ -21,6 +22,7 @@ import (
 func failure[T any](_ T, err error) error { return err }
 
 func TestRequestsAreTakenUpToEachLimit(t *testing.T) {
+	capped.Guard(t)
 	m := openIn(t, t.TempDir())
 	commitBlank(t, m, note{}.tag("t"))
 	text := func(n int) string { return strings.Repeat("x", n) }
@@ -84,6 +86,7 @@ func TestAForeignImageNameIsOneHarmlessLine(t *testing.T) {
 }
 
 func TestPoolsAreMadeUpToTheirLimit(t *testing.T) {
+	capped.Guard(t)
 	m := openIn(t, t.TempDir())
 	for i := range maxPools {
 		must(t, failure(m.CreatePool(t.Context(), api.PoolRequest{Name: fmt.Sprint("p", i)})))
@@ -92,6 +95,7 @@ func TestPoolsAreMadeUpToTheirLimit(t *testing.T) {
 }
 
 func TestSandboxesAreAdmittedUpToTheirLimit(t *testing.T) {
+	capped.Guard(t)
 	a := admission{limit: DefaultMaxSandboxes, read: readHostMemory, descriptors: func() (descriptors, error) {
 		return descriptors{limit: descriptorReserve + descriptorCost}, nil
 	}}
@@ -102,6 +106,7 @@ func TestSandboxesAreAdmittedUpToTheirLimit(t *testing.T) {
 }
 
 func TestUnawaitedSnapshotsAreBounded(t *testing.T) {
+	capped.Guard(t)
 	var d drafts
 	for i := range maxDrafts + 1 {
 		if taken := d.put(api.Snapshot{Tag: fmt.Sprint(i), Status: api.SnapshotWriting}); taken != (i < maxDrafts) {
@@ -111,6 +116,7 @@ func TestUnawaitedSnapshotsAreBounded(t *testing.T) {
 }
 
 func TestAGuestHasTheAnswerTimeout(t *testing.T) {
+	capped.Guard(t)
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := (&Manager{cfg: Config{AnswerTimeout: time.Minute}}).withAnswerTimeout(t.Context())
 		defer cancel()
@@ -134,6 +140,7 @@ func TestAGuestThatNeverComesUpDoesNotStopHousekeeping(t *testing.T) {
 }
 
 func TestAFloodedConsoleIsReadAtABoundedRate(t *testing.T) {
+	capped.Guard(t)
 	synctest.Test(t, func(t *testing.T) {
 		console, began := newPacer(t.Context()), time.Now()
 		for i, reads := range []int{consoleBurst, consoleReads} {
@@ -156,6 +163,7 @@ type crowd struct {
 func (c crowd) Accept() (net.Conn, error) { return nil, c.life.Err() }
 
 func TestAPortsClientsAreTakenUpToTheirLimit(t *testing.T) {
+	capped.Guard(t)
 	synctest.Test(t, func(t *testing.T) {
 		var taken atomic.Int64
 		ctx, leave := t.Context(), make(chan struct{})

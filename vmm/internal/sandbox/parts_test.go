@@ -10,11 +10,13 @@ import (
 	"testing"
 
 	"github.com/ramify-vmm/ramify/snapshot"
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/internal/outside"
 )
 
 func TestAdmissionCountsTheReserveAndWhatIsStarting(t *testing.T) {
+	capped.Guard(t)
 	a := admission{descriptors: countDescriptors, read: func() (hostMemory, error) {
 		return parseMeminfo("MemTotal:       8000000 kB\nMemFree: 1 kB\nMemAvailable:    364544 kB\n") // the reserve and 100 MiB
 	}}

@@ -83,12 +83,16 @@ func pump(socket *web.WebSocket, feed io.Writer, giveUp func()) {
 		for err == nil {
 			var n int
 			if n, err = message.Read(buf); n > 0 {
-				impatience := time.AfterFunc(inputPatience, giveUp)
-				_, _ = feed.Write(buf[:n])
-				impatience.Stop()
+				offer(feed, buf[:n], giveUp)
 			}
 		}
 	}
+}
+
+// offer writes input, and gives up on a reader that leaves it too long.
+func offer(feed io.Writer, input []byte, giveUp func()) {
+	defer time.AfterFunc(inputPatience, giveUp).Stop()
+	_, _ = feed.Write(input)
 }
 
 func (a adapter) sessionLogs(w *web.Reply, r *http.Request) error {

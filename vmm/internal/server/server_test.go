@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
 	"github.com/ramify-vmm/ramify/vmm/internal/metrics"
@@ -235,6 +236,7 @@ func TestAStalledUploadDoesNotHoldUpAShutdown(t *testing.T) {
 }
 
 func TestFieldsAreTakenUpToTheirLimits(t *testing.T) {
+	capped.Guard(t)
 	s := newStage(t)
 	defer func() { must(t, s.stop()) }()
 	const file = 16 << 20
@@ -262,6 +264,7 @@ func TestFieldsAreTakenUpToTheirLimits(t *testing.T) {
 }
 
 func TestAnOverloadCanBeSeenAndEnded(t *testing.T) {
+	capped.Guard(t)
 	for _, route := range slices.Concat(new(server).routes(), sandkiln.Routes(sandkiln.Config{})) {
 		pattern := strings.Replace(route.Pattern, "/v1", "", 1)
 		if slices.Contains([]string{"GET /status", "GET /sandboxes", "DELETE /sandboxes/{id}", "POST /shutdown"}, pattern) && route.Traits&web.Vital == 0 {

@@ -20,6 +20,7 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/ramify-vmm/ramify/guest/wire"
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
 	"github.com/ramify-vmm/ramify/vmm/internal/web"
@@ -89,6 +90,7 @@ func readSession(ctx context.Context, conn *websocket.Conn) (end api.ExecEnd, ou
 }
 
 func TestMessagesAreTakenUpToTheirSize(t *testing.T) {
+	capped.Guard(t)
 	dial := socketsOf(t, func(ctx context.Context, _ api.ExecRequest, ends wire.Command) (api.Exit, error) {
 		_, err := io.CopyN(ends.Stdout, ends.Stdin, api.MaxChunk)
 		return api.Exit{}, err

@@ -11,9 +11,11 @@ import (
 	"testing"
 
 	"github.com/ramify-vmm/ramify/guest/wire"
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 func TestOneSandboxCannotFillTheBuffers(t *testing.T) {
+	capped.Guard(t)
 	var shared budget
 	fill := func(sandbox string, n int, want error) *Reply {
 		t.Helper()
@@ -45,6 +47,7 @@ func (recital) Write(p []byte) (int, error) { return len(p), nil }
 func (recital) Close() error                { return nil }
 
 func TestAGuestsAnswersCountAgainstItsShare(t *testing.T) {
+	capped.Guard(t)
 	const version, reply, length = 1, 9, 4 << 20 // see package wire
 	listing := append(binary.LittleEndian.AppendUint32([]byte{version, reply}, length), make([]byte, length)...)
 	agent := wire.Client{Dial: func(context.Context) (io.ReadWriteCloser, error) { return recital{bytes.NewReader(listing)}, nil }}

@@ -13,10 +13,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
 func TestRequestsPastALimitAreRefused(t *testing.T) {
+	capped.Guard(t)
 	entered := make(chan struct{})
 	hang := func(_ *Reply, r *http.Request) error {
 		entered <- struct{}{}
@@ -65,6 +67,7 @@ func isOpen(conn net.Conn) bool {
 }
 
 func TestSilentCallersMakeWay(t *testing.T) {
+	capped.Guard(t)
 	synctest.Test(t, func(t *testing.T) {
 		s := serveOnFakeClock(t, On("GET /ok", says("", "")))
 		oldest := s.open("")
@@ -82,6 +85,7 @@ func TestSilentCallersMakeWay(t *testing.T) {
 }
 
 func TestRequestsAreTakenUpToTheirSize(t *testing.T) {
+	capped.Guard(t)
 	s := serve(t, Guard{}, On("POST /json", Drained(says("", ""))))
 	sized := func(body string) string { return head("POST /json", fmt.Sprint("Content-Length: ", len(body))) + body }
 	chunked := func(n int) string {
@@ -119,6 +123,7 @@ func TestARefusedUploadMayGoOnForAMoment(t *testing.T) {
 }
 
 func TestASlowCallerIsGivenUpOn(t *testing.T) {
+	capped.Guard(t)
 	const nearly = time.Millisecond
 	answer := strings.Repeat("x", 4*piece)
 	for name, c := range map[string]struct {
@@ -154,5 +159,29 @@ func TestASlowCallerIsGivenUpOn(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+func TestASocketMustSpeakWithinAMinute(t *testing.T) {
+	capped.Guard(t)
+	for wait, wantHeard := range map[time.Duration]bool{time.Minute - 1: true, time.Minute + 1: false} {
+		synctest.Test(t, func(t *testing.T) {
+			heard := make(chan bool, 1)
+			conn := serveOnFakeClock(t, On("GET /socket", func(w *Reply, r *http.Request) error {
+				socket, err := w.Upgrade(r)
+				if err == nil {
+					_, err = socket.First()
+				}
+				heard <- err == nil
+				return err
+			})).open(head("GET /socket", "Connection: Upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13", "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA=="))
+			go func() { _, _ = io.Copy(io.Discard, conn) }()
+			time.Sleep(wait)
+			const emptyMessage = "\x81\x80mask"
+			_, _ = io.WriteString(conn, emptyMessage) // the server may have hung up
+			if got := <-heard; got != wantHeard {
+				t.Errorf("after %v: heard is %v", wait, got)
+			}
+		})
 	}
 }

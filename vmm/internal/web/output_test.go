@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
@@ -40,6 +41,7 @@ func TestOutputIsWholeUpToItsLimit(t *testing.T) {
 }
 
 func TestOutputIsTruncatedOnlyPastItsLimit(t *testing.T) {
+	capped.Guard(t)
 	for _, n := range []int{api.MaxCollectedOutput, api.MaxCollectedOutput + 1} {
 		w, body := recorded()
 		output := w.NewOutput()

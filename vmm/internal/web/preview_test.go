@@ -12,6 +12,8 @@ import (
 	"testing/synctest"
 	"time"
 	"unicode"
+
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 const previewPath = "/sandboxes/a/preview/80/"
@@ -39,6 +41,7 @@ func answering(text string) func(net.Conn) {
 }
 
 func TestAPreviewRefusesWhatIsNotHTTP(t *testing.T) {
+	capped.Guard(t)
 	padded := func(n int) string {
 		const start, end = "HTTP/1.1 204 No\r\nX: ", "\r\n\r\n"
 		return start + strings.Repeat("x", n-len(start+end)) + end
@@ -54,6 +57,7 @@ func TestAPreviewRefusesWhatIsNotHTTP(t *testing.T) {
 }
 
 func TestAPreviewGivesUpOnAGuestThatNeverReads(t *testing.T) {
+	capped.Guard(t)
 	synctest.Test(t, func(t *testing.T) {
 		s := previewOf(t, func(net.Conn) { <-t.Context().Done() })
 		began, body := time.Now(), strings.Repeat("x", 1<<20)

@@ -6,9 +6,12 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
 func TestOnlyAGuestsStallEndsATransfer(t *testing.T) {
+	capped.Guard(t)
 	synctest.Test(t, func(t *testing.T) {
 		ctx, dog := NewWatchdog(t.Context(), time.Minute)
 		defer dog.Close()

@@ -21,6 +21,7 @@ import (
 	"github.com/ramify-vmm/ramify/dirtylog/trace"
 	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/snapshot"
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm"
 	"github.com/ramify-vmm/ramify/vmm/internal/control"
 	"github.com/ramify-vmm/ramify/vmm/internal/unixsock"
@@ -107,6 +108,7 @@ func isClean(text string) bool {
 }
 
 func TestWorkersWordsAreCleanedAndCut(t *testing.T) {
+	capped.Guard(t)
 	i := newImpostor(t)
 	hostile := `\u001b[2Jno\u009b\u202e\r\n` + strings.Repeat("x", 1<<20)
 	if err := i.says(frame(`{"Error":"`+hostile+`"}`, nil)).Ping(t.Context()); err == nil || !isClean(err.Error()) || !strings.Contains(err.Error(), "no") {
@@ -120,6 +122,7 @@ func TestWorkersWordsAreCleanedAndCut(t *testing.T) {
 }
 
 func TestRepliesAreLimited(t *testing.T) {
+	capped.Guard(t)
 	i := newImpostor(t)
 	padded := func(size control.Limit) []byte { return frame("{}"+strings.Repeat(" ", int(size)-2), nil) }
 	must(t, i.says(padded(control.Plain)).Ping(t.Context()))
