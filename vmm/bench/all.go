@@ -17,7 +17,7 @@ func All() []Suite {
 		&IO{},
 		&Load{Guest: Guest{Workload: waiting}, Cycles: 500, Concurrency: 16},
 		&Load{Cycles: 100, Concurrency: 4},
-		&FirstExec{Rounds: 5},
+		&FirstExec{Rounds: 15},
 	}
 }
 
