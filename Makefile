@@ -37,14 +37,12 @@ ABOVE_VMM = $(filter-out $(RING3),$(call packages,./vmm/...))
 END_TO_END = $(filter-out $(RING3),$(call packages,./tests/...))
 LINUX = $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*linuxguest' .)))
 
-.PHONY: build dist race demo test test-unit test-kvm test-linux test-e2e test-fuzz lint soak mutate fuzz bench clean emuexec test-setup
+.PHONY: build dist race demo test test-unit test-kvm test-linux test-e2e test-fuzz lint soak mutate fuzz bench clean emuexec build-setup test-setup
 
-build:
-	@.ci/setup build
+build: build-setup
 	go build -o bin/ ./cmd/...
 
-dist:
-	@.ci/setup build
+dist: build-setup
 	@[ -x '$(NFPM_DIR)/nfpm' ] || GOBIN='$(NFPM_DIR)' go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 	cmd/ramify/dist/build '$(NFPM_DIR)/nfpm' dist
 
@@ -96,8 +94,7 @@ bench: test-setup
 fuzz: test-setup
 	EMUEXEC='$(CURDIR)/$(EMUEXEC)' tests/fuzz/run $(FUZZTIME) '$(CACHE)/fuzz' '$(FUZZ)'
 
-lint:
-	@.ci/setup build
+lint: build-setup
 	@files=$$(gofmt -l .) && [ -z "$$files" ] || { echo "not formatted with gofmt: $$files" >&2; exit 1; }
 	@[ -x '$(LINT_DIR)/golangci-lint' ] || \
 		GOBIN='$(LINT_DIR)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
@@ -107,7 +104,11 @@ lint:
 clean:
 	rm -rf bin dist bench-results
 
-emuexec:
+# Whatever downloads a module waits for this, also under -j.
+build-setup:
+	@.ci/setup build
+
+emuexec: build-setup
 	go build -o $(EMUEXEC) ./tests/internal/emuexec
 
 test-setup: build emuexec
