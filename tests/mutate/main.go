@@ -104,7 +104,8 @@ func (t tests) run(ctx context.Context, dir string, sources map[string]string, p
 		path = dir + string(os.PathListSeparator) + path
 	}
 	test := exec.CommandContext(ctx, "go", append(args, "-exec", wrapper, t.pkg)...)
-	test.Env = append(os.Environ(), "PATH="+path)
+	// A property that fails would otherwise save its case in the checkout.
+	test.Env = append(os.Environ(), "PATH="+path, "RAPID_NOFAILFILE=true")
 	out, err := test.CombinedOutput()
 	if match := failure.FindSubmatch(out); match != nil {
 		return string(match[1]), ctx.Err()
