@@ -112,6 +112,7 @@ func baseline(name string, host []kvm.CPUIDEntry) ([]kvm.CPUIDEntry, error) {
 		kvm.CPUIDEntry{Function: 0xd, Flags: indexed},
 		kvm.CPUIDEntry{Function: 0xd, Index: 1, Flags: indexed},
 		kvm.CPUIDEntry{Function: 0x8000_0001},
+		firstCaches(host),
 		kvm.CPUIDEntry{Function: 0x8000_0008, EAX: baselineAddressBits},
 	)
 	for i := range entries {
@@ -127,7 +128,7 @@ func baseline(name string, host []kvm.CPUIDEntry) ([]kvm.CPUIDEntry, error) {
 		if e.Function == 0xd && e.Index >= 2 && area.EAX&(1<<e.Index) != 0 {
 			area.ECX = max(area.ECX, e.EBX+e.EAX)
 			kept = append(kept, e)
-		} else if slices.Contains([]uint32{2, 4, 0x4000_0000, 0x4000_0001, 0x8000_0005, 0x8000_0006}, e.Function) {
+		} else if slices.Contains([]uint32{2, 4, 0x4000_0000, 0x4000_0001, 0x8000_0006}, e.Function) {
 			kept = append(kept, e)
 		}
 	}
@@ -137,6 +138,18 @@ func baseline(name string, host []kvm.CPUIDEntry) ([]kvm.CPUIDEntry, error) {
 		return nil, fmt.Errorf("this host cannot give a guest %s: its processor lacks %s; choose a lower level, or host", name, strings.Join(missing, ", "))
 	}
 	return entries, nil
+}
+
+// firstCaches returns AMD's leaf for the first level of cache. Older KVMs, such as that of
+// Linux 6.1, leave it zero, and on a Bulldozer Linux divides by one of its fields.
+func firstCaches(host []kvm.CPUIDEntry) kvm.CPUIDEntry {
+	const function = 0x8000_0005
+	e := leaf(host, function, 0)
+	if e.Function = function; vendor(host) == amd && e.EDX == 0 {
+		// KiB, ways, lines to a tag and bytes to a line, of a Bulldozer's data and code.
+		e.ECX, e.EDX = 16<<24|4<<16|1<<8|64, 64<<24|2<<16|1<<8|64
+	}
+	return e
 }
 
 func brand(text string) (entries []kvm.CPUIDEntry) {

@@ -32,6 +32,19 @@ func hostWithout(signature, addressBits uint32, absent ...string) []kvm.CPUIDEnt
 	return host
 }
 
+func TestBaselineGivesAMDsCodeCacheSomeWays(t *testing.T) {
+	const function = 0x8000_0005
+	for given, want := range map[uint32]uint32{0: 2, 32<<24 | 8<<16: 8} {
+		host := append(hostWithout(0xa00f11, 48), kvm.CPUIDEntry{Function: function, EDX: given})
+		host[0].EBX, host[0].EDX, host[0].ECX = 0x68747541, 0x69746e65, 0x444d4163
+		entries, err := baseline("x86-64-v2", host)
+		must(t, err)
+		if ways := leaf(entries, function, 0).EDX >> 16 & 0xff; ways != want {
+			t.Errorf("where the host gives %#x, the guest sees %d ways", given, ways)
+		}
+	}
+}
+
 func TestBaselineIsTheSameOnUnlikeHosts(t *testing.T) {
 	newer := hostWithout(0x806f8, 52)
 	older := hostWithout(0x306c3, 39, "avx512f", "avx512bw", "sha_ni", "pku", "pkru_state", "arch_capabilities", "nonstop_tsc")
