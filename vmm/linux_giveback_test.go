@@ -14,8 +14,10 @@ import (
 // and a half is in a layer, while the oracle watches.
 func givesBack(t *testing.T, quiet *snapshot.Snapshot) {
 	const fill = "dd if=/dev/shm/seed of=/dev/shm/$1 2>/dev/null bs=1M; dd if=/dev/shm/seed of=/$1 bs=1M count=2 conv=fsync 2>/dev/null"
+	// Linux 6.1 forgets this when the agent loads the balloon's driver.
+	const reportSmallBlocks = "echo 4 >/sys/module/page_reporting/parameters/page_reporting_order;"
 	r := resume(t, quiet)
-	r.sh("echo 4 >/sys/module/page_reporting/parameters/page_reporting_order; printf %01023d 1 >/dev/shm/seed; cd /dev/shm;" +
+	r.sh(reportSmallBlocks + "printf %01023d 1 >/dev/shm/seed; cd /dev/shm;" +
 		"for i in $(seq 13); do cat seed seed >twice; mv twice seed; done; set -- inherited;" + fill)
 	r = r.hop(SnapshotOptions{})
 	r.sh("set -- own;" + fill)
@@ -23,7 +25,7 @@ func givesBack(t *testing.T, quiet *snapshot.Snapshot) {
 	r.sh("rm /dev/shm/* /inherited /own")
 
 	// Each of these snapshots races the reports.
-	for memoryBefore, diskBefore := filledBytes(t, full); ; r.sh("sleep 0.5") {
+	for memoryBefore, diskBefore := filledBytes(t, full); ; r.sh(reportSmallBlocks + "sleep 0.5") {
 		s, _ := r.snapshot(SnapshotOptions{})
 		if memory, disk := filledBytes(t, s); memoryBefore-memory >= 16<<20 && diskBefore-disk >= 3<<20 {
 			break

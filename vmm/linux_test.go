@@ -47,10 +47,11 @@ func (r *rig) sh(script string) string {
 	return r.output(r.Agent().Exec, []string{"sh", "-ec", script})
 }
 
-// wantHealthy checks that the guest's kernel has had nothing to complain of.
+// wantHealthy checks that the guest's kernel has had nothing to complain of. That the TSCs
+// are unsynchronized is what Linux 6.1 presumes from CPUID, before it has read them.
 func (r *rig) wantHealthy() {
 	r.t.Helper()
-	if log := r.sh(`dmesg | grep -iE 'BUG:|WARNING:|Oops|stall|lockup|unstable|I/O error|fs error|nobody cared' || true`); log != "" {
+	if log := r.sh(`dmesg | grep -iE 'BUG:|WARNING:|Oops|stall|lockup|unstable|I/O error|fs error|nobody cared' | grep -v 'TSCs unsynchronized' || true`); log != "" {
 		r.t.Fatalf("the guest logged:\n%s", log)
 	}
 }
@@ -215,7 +216,10 @@ func TestLinuxUnderLoad(t *testing.T) {
 	})
 
 	t.Run("the guest reseeds on a new generation id", func(t *testing.T) {
-		resume(t, quiet).sh(`until dmesg | grep -q 'reseeded due to virtual machine fork'; do sleep 0.2; done`)
+		// Debian's cloud kernel 6.1 finds the device, and has no driver for it.
+		resume(t, quiet).sh(`test -d /sys/bus/acpi/devices/VMGENCTR:00
+			grep -q vmgenid /proc/kallsyms || exit 0
+			until dmesg | grep -q 'reseeded due to virtual machine fork'; do sleep 0.2; done`)
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/ramify-vmm/ramify/dirtylog"
+	"github.com/ramify-vmm/ramify/tests/oldlinux"
 )
 
 func (r *rig) branch() *rig {
@@ -15,7 +16,7 @@ func (r *rig) branch() *rig {
 
 // The default tracker is in every other test.
 func TestEveryTrackerKeepsEveryPage(t *testing.T) {
-	for _, method := range dirtylog.Methods()[1:] {
+	for _, method := range oldlinux.Trackers()[1:] {
 		t.Run(method.Name, func(t *testing.T) {
 			t.Parallel()
 			source := bootWorkload(t, "churn:1M", Config{Memory: 64 << 20, CPUs: 2, Tracker: method})
@@ -40,7 +41,7 @@ func TestEveryTrackerFindsOnlyWhatWasWritten(t *testing.T) {
 	source := bootWorkload(t, "touch:1M", Config{Memory: 3<<30 + 64<<20})
 	source.do("touch", "1M", "3066M") // across the hole
 	base, _ := source.snapshot(SnapshotOptions{})
-	for _, method := range dirtylog.Methods()[1:] {
+	for _, method := range oldlinux.Trackers()[1:] {
 		t.Run(method.Name, func(t *testing.T) {
 			r := newRig(t, Config{Memory: source.config.Memory, Tracker: method})
 			for _, after := range []string{"a resume", "a rollback"} {

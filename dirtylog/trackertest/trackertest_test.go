@@ -9,6 +9,7 @@ import (
 
 	"github.com/ramify-vmm/ramify/dirtylog"
 	"github.com/ramify-vmm/ramify/kvm"
+	"github.com/ramify-vmm/ramify/tests/oldlinux"
 )
 
 func openKVM(t *testing.T) *kvm.System {
@@ -25,7 +26,12 @@ func TestBuiltInTrackersConform(t *testing.T) {
 	for _, method := range dirtylog.Methods() {
 		t.Run(method.Name, func(t *testing.T) {
 			t.Parallel()
-			if err := Check(t.Context(), method); err != nil {
+			err := Check(t.Context(), method)
+			if oldlinux.Lacks(oldlinux.Running(), method.Name) {
+				if err == nil || !strings.Contains(err.Error(), oldlinux.Refusal) {
+					t.Errorf("on Linux %s it gave %v, want a refusal", oldlinux.Running(), err)
+				}
+			} else if err != nil {
 				t.Error(err)
 			}
 		})

@@ -12,9 +12,12 @@ import (
 
 	"github.com/ramify-vmm/ramify/dirtylog"
 	"github.com/ramify-vmm/ramify/dirtylog/trace"
+	"github.com/ramify-vmm/ramify/guest"
 	"github.com/ramify-vmm/ramify/tests/internal/harness"
+	"github.com/ramify-vmm/ramify/tests/oldlinux"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/dirty"
+	"github.com/ramify-vmm/ramify/vmm/doctor"
 )
 
 // Where the workload guest keeps things in 64 MiB, in pages.
@@ -85,12 +88,29 @@ func (w *watch) end() *dirty.Summary {
 	return w.summary
 }
 
+// hostRelease names the kernel that the home's workers run on.
+func hostRelease(r harness.CLI) string {
+	if r.Host != doctor.Emulated {
+		return oldlinux.Running()
+	}
+	kernel, err := guest.FindKernel(r.T.Context(), nil)
+	if err != nil {
+		r.T.Fatal(err)
+	}
+	return kernel.Version
+}
+
 func TestDirtyReportsExactlyWhatTouchWrote(t *testing.T) {
 	t.Parallel()
 	for _, tracker := range []string{"bitmap", "manual", "ring", "uffd", "compare"} {
 		t.Run(tracker, func(t *testing.T) {
 			r := shared.For(t)
-			vm := start(r, "boot", "--workload", "idle", "--mem", "64M", "--tracker", tracker)[0]
+			args := []string{"boot", "--workload", "idle", "--mem", "64M", "--tracker", tracker}
+			if oldlinux.Lacks(hostRelease(r), tracker) {
+				mustRefuse(r, oldlinux.Refusal, args...)
+				return
+			}
+			vm := start(r, args...)[0]
 			w := startWatch(r, vm, "--estimate=false")
 
 			// The branch runs beside the second touch, and after the first.

@@ -96,6 +96,9 @@ func TestClocksGoOnFromTheCapturedInstant(t *testing.T) {
 	o := bootWatched(t)
 	sources := "cat " + clockSources + "current_clocksource " + clockSources + "available_clocksource"
 	sourcesAtBoot := o.Sh("a", sources)
+	// Linux 6.1 may presume this from CPUID, before it has read them, and then offers no TSC.
+	const presumption = "TSCs unsynchronized"
+	presumed := strings.Contains(o.Sh("a", "dmesg"), presumption)
 
 	first := o.read("a")
 	child := o.Must("branch", "a", "--tag", "early")
@@ -121,10 +124,10 @@ func TestClocksGoOnFromTheCapturedInstant(t *testing.T) {
 	o.Must("snapshot", "create", "b", "long-pause", "--mode", "full")
 	o.follows("b", before, 0)
 
-	if now := o.Sh("b", sources); now != sourcesAtBoot || !strings.Contains(now, "tsc") {
+	if now := o.Sh("b", sources); now != sourcesAtBoot || !presumed && !strings.Contains(now, "tsc") {
 		t.Errorf("the clock sources were %q and are %q", sourcesAtBoot, now)
 	}
-	if log := o.Sh("b", "dmesg | grep -iE 'stall|lockup|unstable|skew|WARNING:' || true"); log != "" {
+	if log := o.Sh("b", "dmesg | grep -iE 'stall|lockup|unstable|skew|WARNING:' | grep -v '"+presumption+"' || true"); log != "" {
 		t.Errorf("the guest logged:\n%s", log)
 	}
 

@@ -9,7 +9,7 @@ import (
 
 // trackerCheck says which ways of tracking dirty pages this machine's KVM has.
 func trackerCheck(open func() (*kvm.System, error), found Result) Check {
-	c := Check{Name: "trackers", Detail: found.Reason, Remedy: "use the " + Emulated + " host, which has every tracker"}
+	c := Check{Name: "trackers", Detail: found.Reason, Remedy: "use the " + Emulated + " host with Linux 6.7 or later, which has every tracker"}
 	if found.Level < Ring3 {
 		return c
 	}

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/ramify-vmm/ramify/tests/oldlinux"
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
@@ -25,13 +26,17 @@ func (r *rig) wantTracker(s api.Sandbox, want string) {
 }
 
 func TestTrackerIsInheritedUnlessAnotherIsAsked(t *testing.T) {
+	typed, tracker := " Userfaultfd", "uffd"
+	if oldlinux.Lacks(oldlinux.Running(), tracker) {
+		typed, tracker = " Ring", "ring"
+	}
 	r := newRig(t, Config{})
-	r.wantTracker(r.boot(api.CreateRequest{Name: "w", Tracker: " Userfaultfd"}), "uffd")
+	r.wantTracker(r.boot(api.CreateRequest{Name: "w", Tracker: typed}), tracker)
 	state := r.state("w", "256K")
 	r.restart()
-	r.wantTracker(r.branch("w", api.BranchRequest{N: 1, Tag: "t"}).Sandboxes[0], "uffd")
+	r.wantTracker(r.branch("w", api.BranchRequest{N: 1, Tag: "t"}).Sandboxes[0], tracker)
 	r.suspend("w", "")
-	r.wantTracker(r.create(api.CreateRequest{SnapshotTag: "w"}), "uffd")
+	r.wantTracker(r.create(api.CreateRequest{SnapshotTag: "w"}), tracker)
 	r.wantTracker(r.create(api.CreateRequest{SnapshotTag: "t", Name: "other", Tracker: "bitmap"}), "bitmap")
 	if r.state("w") != state || r.state("other") != state {
 		t.Error("a guest has changed on its way")
