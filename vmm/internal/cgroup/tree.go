@@ -83,14 +83,24 @@ func (t *Tree) residents() ([]string, error) {
 		return nil, nil // the root is exempt
 	}
 	pids, err := words(t.dir, "cgroup.procs")
-	for _, pid := range pids {
-		// A process that has ended has no name.
-		name, _ := words("/proc/"+pid, "comm")
-		if pid != strconv.Itoa(os.Getpid()) && len(name) > 0 && !strings.HasPrefix(name[0], "ramify") {
-			return nil, errors.New("other programs run in it")
-		}
+	if slices.ContainsFunc(pids, foreign) {
+		return nil, errors.New("other programs run in it")
 	}
 	return pids, err
+}
+
+// foreign reports whether a process is another program's. A child counts as ramify's
+// whatever its name, which a worker gets only some time after it was forked.
+func foreign(pid string) bool {
+	id, _ := strconv.Atoi(pid) // the kernel's own text
+	if id == os.Getpid() || unix.Waitid(unix.P_PID, id, nil, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil) == nil {
+		return false
+	}
+	// A process that has ended has no arguments. Nor has the kernel thread that an older
+	// KVM, such as that of Linux 6.1, puts beside each VM.
+	args, _ := words("/proc/"+pid, "cmdline")
+	name, _ := words("/proc/"+pid, "comm")
+	return len(args) > 0 && len(name) > 0 && !strings.HasPrefix(name[0], "ramify")
 }
 
 // prepare passes the controllers down, and removes what an earlier daemon's VMs left.
