@@ -59,7 +59,10 @@ func spoil(method dirtylog.Method, wrap func(t dirtylog.Target, sound dirtylog.T
 	start := method.Start
 	method.Start = func(t dirtylog.Target) (dirtylog.Tracker, error) {
 		sound, err := start(t)
-		return spoilt{wrap(t, sound), sound}, err
+		if err != nil {
+			return nil, err
+		}
+		return spoilt{wrap(t, sound), sound}, nil
 	}
 	return method
 }
@@ -175,8 +178,12 @@ func TestWrongTrackersFail(t *testing.T) {
 	for _, wrong := range wrongs {
 		t.Run(wrong.fault, func(t *testing.T) {
 			c := cases[slices.IndexFunc(cases, func(c testCase) bool { return c.name == wrong.caughtBy })]
-			if err := c.check(t.Context(), system, wrong.method); err == nil || !strings.Contains(err.Error(), "pages are "+wrong.as) {
-				t.Errorf("the case %q gave %v, want pages that are %s", c.name, err, wrong.as)
+			want := "pages are " + wrong.as
+			if oldlinux.Lacks(oldlinux.Running(), wrong.method.Name) {
+				want = oldlinux.Refusal
+			}
+			if err := c.check(t.Context(), system, wrong.method); err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("the case %q gave %v, want an error with %q", c.name, err, want)
 			}
 		})
 	}
