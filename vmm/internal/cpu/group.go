@@ -12,7 +12,8 @@ import (
 	"github.com/ramify-vmm/ramify/kvm"
 )
 
-// A Group is the vCPUs of one machine. No vCPU may be running during a call.
+// A Group is the vCPUs of one machine. No vCPU may be running during a call, but for
+// [Group.Check]: an ioctl on one waits until it leaves the guest, which an idle one never does.
 type Group struct {
 	VCPUs []*kvm.VCPU
 
@@ -20,6 +21,8 @@ type Group struct {
 	vm      *kvm.VM
 	offered []kvm.CPUIDEntry
 	hostKHz uint32
+	// noOffsets is why KVM has no TSC offsets, or nil.
+	noOffsets error
 
 	// Set by Reset or the first Load.
 	cpuid [][]kvm.CPUIDEntry
@@ -53,6 +56,7 @@ func New(system *kvm.System, vm *kvm.VM, count int) (g *Group, err error) {
 		return nil, errors.Join(err, g.Close())
 	}
 	g.khz = g.hostKHz
+	_, g.noOffsets = g.VCPUs[0].TSCOffset()
 	return g, nil
 }
 
@@ -143,7 +147,7 @@ func (g *Group) Save(s *State) error {
 	return nil
 }
 
-// Check reports why s cannot be loaded, and changes nothing. exactTime says
+// Check reports why s cannot be loaded, and touches no vCPU. exactTime says
 // that the guest relies on its clocks.
 func (g *Group) Check(s *State, exactTime bool) error {
 	if len(s.vcpus) != len(g.VCPUs) {

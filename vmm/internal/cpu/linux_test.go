@@ -40,6 +40,14 @@ func TestLinuxHostSetsOneOffsetAndEveryDeadline(t *testing.T) {
 	}
 }
 
+// A rollback checks its snapshot while the guest runs.
+func TestLinuxCheckTouchesNoVCPU(t *testing.T) {
+	g := booted(t, 2)
+	s, running := save(t, g), *g
+	running.VCPUs = make([]*kvm.VCPU, len(g.VCPUs))
+	must(t, running.Check(s, true))
+}
+
 func TestLinuxBaselineStateHoldsNothingOfTheHosts(t *testing.T) {
 	g := newGroup(t, 2)
 	must(t, g.Reset("x86-64-v2", func(r *kvm.Regs, _ *kvm.Sregs) { r.RFLAGS = 2 }))

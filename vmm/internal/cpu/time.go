@@ -77,8 +77,8 @@ func (g *Group) now() (clock, base uint64, err error) {
 }
 
 func (g *Group) checkTime(t *Time) error {
-	if _, err := g.VCPUs[0].TSCOffset(); err != nil {
-		return fmt.Errorf("this host cannot set a guest's TSC exactly (%w); use Linux 5.16 or later", err)
+	if g.noOffsets != nil {
+		return fmt.Errorf("this host cannot set a guest's TSC exactly (%w); use Linux 5.16 or later", g.noOffsets)
 	}
 	if !g.canRunAt(t.KHz) {
 		return fmt.Errorf("its TSC ran at %d kHz, and this host's runs at %d kHz and cannot be scaled; resume it on a host like the first",
