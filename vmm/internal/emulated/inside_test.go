@@ -154,12 +154,15 @@ func leaveOrphan() error {
 		return err
 	}
 	defer func() { _ = unix.Close(fd) }()
-	// A pidfd hangs up when its process is reaped.
-	for {
-		if _, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLHUP}}, -1); !errors.Is(err, unix.EINTR) {
-			return err
-		}
+	// A pidfd hangs up when its process is reaped, but only from Linux 6.9 on.
+	for err == nil {
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLHUP}}, 100) // the signal decides
+		err = unix.PidfdSendSignal(fd, 0, nil, 0)
 	}
+	if errors.Is(err, unix.ESRCH) {
+		return nil
+	}
+	return err
 }
 
 // playRelay is a relay that a test can kill. It takes no notice of an interrupt.
