@@ -10,6 +10,8 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/hashicorp/yamux"
+
 	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/internal/outside"
 )
@@ -65,8 +67,10 @@ func stranger(t *testing.T, host outside.Host) *channel {
 
 func TestASecondHangUpBreaksOnlyTheChannel(t *testing.T) {
 	inner := stranger(t, nil)
-	_, err := inner.hangUps.Write([]byte{0, 0, 0, 9, 0, 0, 0, 9})
-	must(t, err)
+	// The channel may be broken before the write has returned.
+	if _, err := inner.hangUps.Write([]byte{0, 0, 0, 9, 0, 0, 0, 9}); !errors.Is(err, yamux.ErrSessionShutdown) {
+		must(t, err)
+	}
 	<-inner.session.CloseChan()
 }
 
