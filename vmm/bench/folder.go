@@ -16,7 +16,7 @@ import (
 
 const (
 	largeWrite, largeRead = "folder, write one large file", "folder, read one large file"
-	smallWrite, smallRead = "folder, write 10,000 small files", "folder, read 10,000 small files"
+	smallWrite, smallRead = "folder, write small files", "folder, read small files"
 	fileRate              = "files"
 
 	pauseWith, pauseWithout = "pause with a folder", "pause without one"
@@ -35,15 +35,15 @@ func (o *IO) folderSteps() []folderStep {
 	return []folderStep{
 		{largeWrite, throughput, "MiB/s", "dd if=/dev/zero of=/mnt/new/large " + blocks(large), large / mib},
 		{largeRead, throughput, "MiB/s", "dd if=/mnt/new/large of=/dev/null " + blocks(large), large / mib},
-		{smallWrite, fileRate, "files/s", "tar xomf /small.tar -C /mnt/new", projectFiles},
-		{smallRead, fileRate, "files/s", "tar cf /dev/zero -C /mnt/project .", projectFiles},
+		{smallWrite, fileRate, "files/s", "tar xomf /small.tar -C /mnt/new", int64(o.Files)},
+		{smallRead, fileRate, "files/s", "tar cf /dev/zero -C /mnt/project .", int64(o.Files)},
 	}
 }
 
 // measureFolder compares a mounted folder with one that virtiofsd serves to QEMU, and then the pause with and without it.
 func (o *IO) measureFolder(ctx context.Context, s *session, r *Report) error {
 	dir := filepath.Join(s.dir, "folder")
-	if err := (&project{dir: filepath.Join(dir, "project")}).edit(1); err != nil {
+	if err := (&project{dir: filepath.Join(dir, "project"), files: o.Files}).edit(1); err != nil {
 		return err
 	}
 	request := Guest{MemoryBytes: new(ioMemory)}.coldBoot()
@@ -72,7 +72,7 @@ func (o *IO) measureFolder(ctx context.Context, s *session, r *Report) error {
 	}
 	for _, step := range o.folderSteps() {
 		rate := func(vmm string) float64 { return r.median(step.series, at("path", step.name, "vmm", vmm)) }
-		r.checkTarget(step.name+", ramify / virtiofsd", rate(ours)/rate(theirs), times, atLeast, 1)
+		r.checkTarget(targetName(step.series != fileRate || o.Files == projectFiles, "%s, ramify / virtiofsd", step.name), rate(ours)/rate(theirs), times, atLeast, 1)
 	}
 	return errors.Join(o.measureFolderPause(ctx, r, v), s.client.Remove(ctx, v.id))
 }
@@ -92,7 +92,7 @@ func (o *IO) useFolder(ctx context.Context, r *Report, dir, vmm string, sh shell
 		}
 		r.add(step.series, at("path", step.name, "vmm", vmm), step.unit, float64(step.amount)/took.Seconds())
 	}
-	last, err := os.ReadFile(filepath.Join(written, projectFile(projectFiles-1)))
+	last, err := os.ReadFile(filepath.Join(written, projectFile(o.Files-1)))
 	if err == nil && !strings.HasSuffix(string(last), "1\n") {
 		err = fmt.Errorf("the guest of %s has written a file wrongly", vmm)
 	}

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -33,26 +35,38 @@ const (
 type IO struct {
 	// Amount is the size of each transfer, but for the disk, which gets more.
 	Amount int64
+	// Files is how many small files go through the mounted folder.
+	Files  int
 	Rounds int
+	// Only, if set, is the one of [IOParts] to measure.
+	Only string
 }
+
+// IOParts returns the names of the parts of [IO].
+func IOParts() []string { return []string{"devices", "folder", "project"} }
 
 // Check implements [Suite].
 func (o *IO) Check() error {
 	if o.Amount < 0 || o.Amount > 2*gib || o.Amount%mib != 0 {
 		return fmt.Errorf("a transfer must be whole MiB, and at most 2 GiB, not %s", size.Format(o.Amount))
 	}
-	return ifGiven("rounds", o.Rounds, maxRounds)
+	if o.Only != "" && !slices.Contains(IOParts(), o.Only) {
+		return fmt.Errorf("there is no part %q: choose one of %s", o.Only, strings.Join(IOParts(), ", "))
+	}
+	return cmp.Or(ifGiven("rounds", o.Rounds, maxRounds), ifGiven("the number of files", o.Files, 10*projectFiles))
 }
 
 func (o *IO) describe() (name, about string) {
-	return "io", fmt.Sprintf("%d rounds of %s through Linux, and %s through its disk, with ramify and with QEMU", o.Rounds, size.Format(o.Amount), size.Format(o.onDisk()))
+	return "io", fmt.Sprintf("%d rounds of %s through Linux, %s through its disk and %d files through a folder, with ramify and with QEMU",
+		o.Rounds, size.Format(o.Amount), size.Format(o.onDisk()), o.Files)
 }
 
 func (o *IO) needsLinux() bool { return true }
 
 func (o *IO) prepare(ctx context.Context, t *hostRun) error {
 	fill(t, &o.Amount, gib, 32*mib)
-	fill(t, &o.Rounds, 7, 5)
+	fill(t, &o.Files, projectFiles, 500)
+	fill(t, &o.Rounds, 7, 3)
 	virtiofsd, err := qemu.Virtiofsd()
 	t.tools = append(t.tools, virtiofsd)
 	return cmp.Or(err, t.includeQEMU(ctx), t.includeLinux(ctx, ""))
@@ -92,12 +106,18 @@ func shells(v testVM, q qemuVM) map[string]shell {
 }
 
 func (o *IO) measure(ctx context.Context, s *session, r *Report) error {
-	if err := measureProject(ctx, s, r, o.Rounds); err != nil {
-		return err
+	for i, measure := range []func(context.Context, *session, *Report) error{o.measureDevices, o.measureFolder, o.measureProject} {
+		if o.Only != "" && o.Only != IOParts()[i] {
+			continue
+		}
+		if err := measure(ctx, s, r); err != nil {
+			return err
+		}
 	}
-	if err := o.measureFolder(ctx, s, r); err != nil {
-		return err
-	}
+	return nil
+}
+
+func (o *IO) measureDevices(ctx context.Context, s *session, r *Report) error {
 	listener, err := net.Listen("tcp4", "127.0.0.1:0")
 	if err != nil {
 		return err
@@ -113,7 +133,7 @@ func (o *IO) measure(ctx context.Context, s *session, r *Report) error {
 		return err
 	}
 	v := testVM{s, vm.ID, true}
-	return besideQEMU(ctx, v, func(c *qemu.Config) { c.Network = true }, func(q qemuVM) error {
+	err = besideQEMU(ctx, v, func(c *qemu.Config) { c.Network = true }, func(q qemuVM) error {
 		// QEMU's router finds the guest by ARP, which ramify's has no need of.
 		if _, err := q.do(ctx, "ip link set eth0 arp on"); err != nil {
 			return err
@@ -130,6 +150,7 @@ func (o *IO) measure(ctx context.Context, s *session, r *Report) error {
 		defer o.summarize(r)
 		return s.rounds(ctx, "moving data", o.Rounds, trials...)
 	})
+	return errors.Join(err, v.remove(ctx))
 }
 
 func blocks(bytes int64) string { return fmt.Sprintf("bs=1M count=%d status=none", bytes/mib) }

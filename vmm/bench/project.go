@@ -26,6 +26,7 @@ const (
 type project struct {
 	testVM
 	dir   string
+	files int
 	edits int
 }
 
@@ -34,7 +35,7 @@ func projectFile(i int) string { return fmt.Sprintf("dir%d/file%d.txt", i/filesP
 // edit changes every step-th file on the host, and keeps its size, so that only its contents tell.
 func (p *project) edit(step int) (err error) {
 	p.edits++
-	for i := 0; i < projectFiles && err == nil; i += step {
+	for i := 0; i < p.files && err == nil; i += step {
 		path := filepath.Join(p.dir, projectFile(i))
 		err = errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, bytes.Repeat(fmt.Appendf(nil, "%07d\n", p.edits), projectFileBytes/8), 0o644))
 	}
@@ -54,8 +55,8 @@ func checkChanges(changes []api.FileChange, want int, err error) error {
 }
 
 // measureProject times a sync against a whole copy, and a diff against a find.
-func measureProject(ctx context.Context, s *session, r *Report, rounds int) (err error) {
-	p := &project{testVM: testVM{s: s, linux: true}, dir: filepath.Join(s.dir, "project")}
+func (o *IO) measureProject(ctx context.Context, s *session, r *Report) (err error) {
+	p := &project{testVM: testVM{s: s, linux: true}, dir: filepath.Join(s.dir, "project"), files: projectFiles}
 	if p.id, err = s.source(ctx, Guest{}); err != nil {
 		return err
 	}
@@ -80,7 +81,7 @@ func measureProject(ctx context.Context, s *session, r *Report, rounds int) (err
 			return errors.Join(use(ctx, testVM{s, b.Children[0], true}), s.client.Remove(ctx, b.Children[0]))
 		}}
 	}
-	if err := s.rounds(ctx, "syncing and comparing", rounds,
+	if err := s.rounds(ctx, "syncing and comparing", o.Rounds,
 		inChild(wholeCopy, func(ctx context.Context, child testVM) error {
 			return record(wholeCopy, func() error {
 				return s.client.Copy(ctx, client.Location{Path: p.dir}, client.Location{VM: child.id, Path: "/copy"}, client.CopyOptions{})

@@ -1,6 +1,8 @@
 package tools
 
 import (
+	"strings"
+
 	"github.com/spf13/cobra"
 
 	"github.com/ramify-vmm/ramify/cmd/internal/cli"
@@ -103,11 +105,14 @@ func benchIOCommand(a *app) *cobra.Command {
 		Use:   "io",
 		Short: "Measure the throughput of disk, network and vsock, beside QEMU's",
 		Long: `Move data through a Linux guest's disk, network and vsock, in both directions, and
-through QEMU's virtio-blk and user networking. Nothing leaves loopback. Among 10,000
-files, time "cp --sync" of ten against a whole copy, and "diff" against a find.` + emulatedDefaults,
+through QEMU's virtio-blk and user networking. Nothing leaves loopback. Use a mounted
+folder beside one that virtiofsd serves. In a project of 10,000 files, time
+"cp --sync" of ten against a whole copy, and "diff" against a find.` + emulatedDefaults,
 		Example: `  ramify bench io --amount 16M -n 3`,
 	}
 	cmd.Flags().Var(cli.BytesFlag(&suite.Amount), "amount", "the size of each transfer; the disk gets 16 times that, up to 2G (default 1G)")
+	cmd.Flags().Var(positiveFlag(&suite.Files), "files", "how many small files go through the folder (default 10000)")
+	cmd.Flags().Var(cli.NameFlag(&suite.Only, "PART"), "only", "measure only one of "+strings.Join(bench.IOParts(), ", "))
 	roundsFlag(cmd, &suite.Rounds, "time each transfer N times (default 7)")
 	return a.hostedSuite(cmd, &suite)
 }
