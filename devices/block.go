@@ -78,12 +78,13 @@ type Block struct {
 func NewBlock(mem *dirtylog.Memory, line Line, disk Disk) *Block {
 	b := &Block{disk: disk}
 	b.start(mem, line, model{
-		name:     "block",
-		id:       blockDeviceID,
-		features: blockFeatureSizeMax | blockFeatureSegMax | blockFeatureFlush | blockFeatureDiscard | blockFeatureWriteZeroes,
-		queues:   1,
-		serve:    b.serveQueue,
-		config:   b.geometry,
+		name:      "block",
+		id:        blockDeviceID,
+		features:  blockFeatureSizeMax | blockFeatureSegMax | blockFeatureFlush | blockFeatureDiscard | blockFeatureWriteZeroes,
+		queues:    1,
+		queueSize: maxQueueSize,
+		serve:     b.serveQueue,
+		config:    b.geometry,
 	})
 	return b
 }

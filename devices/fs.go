@@ -54,6 +54,9 @@ type FileReply struct {
 	// Journal is appended to the device's, or with Compacted replaces that.
 	Journal   []byte
 	Compacted bool
+	// FD, unless it is zero, is the file of a request that has a [FileStream]. The device may use it for more
+	// requests of that stream, until its next call.
+	FD int
 }
 
 // FSState is the state of an [FS].
@@ -75,7 +78,7 @@ type fsCall struct {
 // FS is a virtio file system device. It is a [Device]. Without a server, it fails each request with ENOTCONN.
 type FS struct {
 	transport
-	pending chan struct{} // wakes the goroutine that calls the server
+	direct directFile // belongs to the worker
 
 	// These are guarded by mu.
 	server  FileServer
@@ -95,8 +98,8 @@ func NewFS(mem *dirtylog.Memory, line Line, tag string) *FS {
 	copy(config, tag)
 	config = le.AppendUint32(config, fsQueues-1)
 	f.start(mem, line, model{
-		name: "file system", id: fsDeviceID, queues: fsQueues,
-		serve: f.exchange, config: func() []byte { return config }, halt: f.endSession,
+		name: "file system", id: fsDeviceID, queues: fsQueues, queueSize: maxQueueSize,
+		serve: f.exchange, config: func() []byte { return config }, halt: f.endSession, between: f.callServer,
 	})
 	return f
 }
@@ -106,26 +109,15 @@ func NewFS(mem *dirtylog.Memory, line Line, tag string) *FS {
 func (f *FS) SetServer(server FileServer) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.pending == nil && !f.closed {
-		f.pending = make(chan struct{}, 1)
-		go f.callServer(f.pending)
-	}
 	f.server = server
 	f.session++
-	f.wakeCaller()
-}
-
-func (f *FS) wakeCaller() {
-	select {
-	case f.pending <- struct{}{}:
-	default:
-	}
+	f.wake()
 }
 
 func (f *FS) endSession(error) {
 	f.journal = nil
 	f.session++
-	f.wakeCaller()
+	f.wake()
 }
 
 // Pause does not wait for a request that changes nothing, and for a second at most for any other.
@@ -221,8 +213,12 @@ func (f *FS) handle(c *chain) (int, error) {
 		reply = reply[:min(len(reply), c.writable.size)]
 		return len(reply), c.writable.writeAt(reply, 0)
 	}
+	if f.direct.serves(f.buffer, fuseRead, f.session) {
+		if n, err := f.direct.read(f.buffer, &c.writable); n > 0 || err != nil {
+			return n, err
+		}
+	}
 	f.call = &fsCall{session: f.session, epoch: f.queue[fsRequestQueue].epoch, request: f.buffer, room: min(c.writable.size, MaxFSMessage)}
-	f.wakeCaller()
 	return 0, errPending
 }
 
@@ -232,24 +228,18 @@ func FUSEReply(request []byte, errno syscall.Errno) []byte {
 	return append(reply, request[fuseUnique:fuseUnique+8]...)
 }
 
-// callServer is the only goroutine that waits for the server, and nothing waits for it.
-func (f *FS) callServer(pending <-chan struct{}) {
-	for range pending {
-		f.step()
-		if !f.work() { // which spares a reply the wake-up of the worker
-			return
-		}
-	}
-}
-
-// step loads the journal as soon as it differs, so that the server opens the guest's files while they still exist.
-func (f *FS) step() {
+// callServer reports whether it had anything to do. It loads the journal as soon as that differs, so that the server
+// opens the guest's files while they still exist.
+func (f *FS) callServer() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	server, session, journal, call := f.server, f.session, f.journal, f.call
 	load := f.loaded != session
 	if call != nil && call.done {
 		call = nil
+	}
+	if !load && call == nil {
+		return false
 	}
 	var reply FileReply
 	var err error
@@ -259,7 +249,7 @@ func (f *FS) step() {
 			err = server.Load(journal)
 		}
 		if err == nil && call != nil && call.session == session {
-			reply, err = server.Serve(call.request, call.room)
+			reply, err = f.serveCall(server, call)
 		}
 		f.mu.Lock()
 	}
@@ -273,4 +263,19 @@ func (f *FS) step() {
 	if call != nil {
 		call.done, call.reply = true, reply
 	}
+	return true
+}
+
+func (f *FS) serveCall(server FileServer, call *fsCall) (FileReply, error) {
+	if f.direct.serves(call.request, fuseWrite, call.session) {
+		if data := f.direct.write(call.request, call.room); data != nil {
+			return FileReply{Data: data}, nil
+		}
+	}
+	reply, err := server.Serve(call.request, call.room)
+	f.direct = directFile{}
+	if stream, ok := StreamOf(call.request); ok && err == nil {
+		f.direct = directFile{stream, reply.FD, call.session}
+	}
+	return reply, err
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/ramify-vmm/ramify/tests/capped"
 )
 
-const fuseRead, fuseMkdir = 15, 9
+const fuseMkdir = 9
 
 // fakeServer serves a request once the test sends it a reply.
 type fakeServer struct {

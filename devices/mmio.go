@@ -91,7 +91,7 @@ func (t *transport) readRegister(offset uint64) uint32 {
 		}
 	case regQueueSizeMax:
 		if t.selected() != nil {
-			return maxQueueSize
+			return t.queueSize
 		}
 	case regQueueReady:
 		if q := t.selected(); q != nil && q.Ready {

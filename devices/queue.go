@@ -10,7 +10,8 @@ import (
 // The layout of a split virtqueue (virtio 2.7). Each ring is a word of flags,
 // an index, the entries, and a last word for the other side's event index.
 const (
-	maxQueueSize = 256
+	// maxQueueSize lets one chain hold a MiB in single pages, and its headers.
+	maxQueueSize = 512
 
 	ringIndex      = 2
 	ringEntries    = 4

@@ -1,6 +1,7 @@
 package devices
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -45,6 +46,8 @@ type model struct {
 	id       uint32
 	features uint64
 	queues   int
+	// queueSize is the most descriptors in each. The default is half of maxQueueSize.
+	queueSize uint32
 
 	// serve does one bounded batch of work. An error means a broken driver.
 	serve func() error
@@ -54,6 +57,9 @@ type model struct {
 	configure func(offset uint64, value uint32)
 	// halt, if set, drops whatever the device holds for a driver that is gone.
 	halt func(cause error)
+	// between, if set, is called after each batch without the lock, and reports whether another
+	// should follow. It may take any time: neither Pause nor Close waits for it.
+	between func() bool
 }
 
 // VirtioState is the state of a virtio-mmio transport and its queues. The zero
@@ -77,7 +83,7 @@ type VirtioState struct {
 // effect at once and yet never waits for I/O.
 type transport struct {
 	model
-	wakeup chan struct{}
+	wakeup wakeup
 	worker sync.WaitGroup
 
 	mu      sync.Mutex
@@ -95,7 +101,8 @@ type transport struct {
 func (t *transport) start(mem *dirtylog.Memory, line Line, m model) {
 	t.model = m
 	t.features |= featureVersion1 | featureIndirect | featureEventIndex
-	t.wakeup = make(chan struct{}, 1)
+	t.queueSize = cmp.Or(t.queueSize, maxQueueSize/2)
+	t.wakeup.channel = make(chan struct{}, 1)
 	t.changed.L = &t.mu
 	t.pin.line = line
 	t.queue = make([]queue, m.queues)
@@ -103,9 +110,11 @@ func (t *transport) start(mem *dirtylog.Memory, line Line, m model) {
 		t.queue[i].mem = mem
 	}
 	t.worker.Go(func() {
-		for open := true; open; {
-			<-t.wakeup
-			open = t.work()
+		defer t.wakeup.close()
+		for t.wakeup.wait(); t.work(); {
+			if t.between == nil || !t.between() {
+				t.wakeup.wait()
+			}
 		}
 	})
 }
@@ -140,7 +149,9 @@ func (t *transport) Close() {
 	t.drop(ErrClosed)
 	t.wake()
 	t.mu.Unlock()
-	t.worker.Wait()
+	if t.between == nil { // else no batch releases the lock, so none is in flight
+		t.worker.Wait()
+	}
 }
 
 // Fault says what the driver did wrong if the device needs a reset, and is nil otherwise.
@@ -167,12 +178,7 @@ func (t *transport) setFault(fault error) {
 	}
 }
 
-func (t *transport) wake() {
-	select {
-	case t.wakeup <- struct{}{}:
-	default:
-	}
-}
+func (t *transport) wake() { t.wakeup.send() }
 
 // running reports whether the device may take up new work.
 func (t *transport) running() bool {
@@ -214,7 +220,7 @@ func (t *transport) finish(err error) {
 // A batch holds the lock, for which Pause and the vCPUs wait. It ends once it has
 // looked at this many chains of a queue, or written this many bytes.
 const (
-	batchChains = maxQueueSize
+	batchChains = 256
 	batchBytes  = 4 << 20
 )
 

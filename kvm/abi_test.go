@@ -78,6 +78,7 @@ func structFacts(t *testing.T) [][]fact {
 		whole[MSR](t, "kvm_msr_entry", "index data"),
 		whole[listHeader](t, "kvm_msrs", "nmsrs"),
 		whole[listHeader](t, "kvm_cpuid2", "nent"),
+		whole[ioEventFDArg](t, "kvm_ioeventfd", "addr fd"),
 		whole[irqLevel](t, "kvm_irq_level", "irq level"),
 		whole[memoryRegion](t, "kvm_userspace_memory_region", "slot flags guest_phys_addr memory_size userspace_addr"),
 		whole[dirtyLog](t, "kvm_dirty_log", "slot dirty_bitmap"),
@@ -101,7 +102,7 @@ func structFacts(t *testing.T) [][]fact {
 func constantFacts() (facts []fact) {
 	for _, r := range []request{
 		getAPIVersion, createVM, getMSRIndexList, checkExtension, getVCPUMmapSize, getSupportedCPUID, createVCPU, getDirtyLog,
-		setUserMemoryRegion, setTSSAddr, setIdentityMapAddr, createIRQChip, irqLine, getIRQChip, setIRQChip, setClock, getClock,
+		setUserMemoryRegion, setTSSAddr, setIdentityMapAddr, createIRQChip, irqLine, ioEventFD, getIRQChip, setIRQChip, setClock, getClock,
 		runVCPU, getRegs, setRegs, getSregs, setSregs, getMSRs, setMSRs, getLAPIC, setLAPIC, setCPUID2, getMPState, setMPState,
 		getVCPUEvents, setVCPUEvents, getDebugRegs, setDebugRegs, setTSCKHz, getTSCKHz, getXSave, setXSave, getXCRs, setXCRs,
 		kvmclockCtrl, getXSave2, setDeviceAttr, getDeviceAttr, enableCap, clearDirtyLog, resetDirtyRings,

@@ -3,6 +3,7 @@ package vmm
 import (
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/ramify-vmm/ramify/devices"
 	"github.com/ramify-vmm/ramify/dirtylog"
@@ -19,13 +20,12 @@ const (
 	virtioBase = 0xd000_0000
 	windowSize = 0x1000
 
-	// KVM also routes lines below 16 to the PIC. Until a guest programs that,
-	// they arrive as vectors from 0 up, which are exceptions.
+	// KVM also routes lines below 16 to the PIC. Until a guest programs that, they arrive as vectors
+	// from 0 up, which are exceptions. So they suit only a device that waits for its driver.
 	serialGSI = 16
 	genIDGSI  = 17
-	virtioGSI = 18
-	// sharedGSI is the last line of KVM's IOAPIC. The slots that remain all share it.
-	sharedGSI = 23
+	// The virtio devices go from virtioGSI to the last line of KVM's IOAPIC, and then downwards from 15.
+	virtioGSI, lastGSI = 18, 23
 )
 
 const consoleBytes = 256 << 10
@@ -42,15 +42,16 @@ type device interface {
 type virtioDevice interface {
 	device
 	NotifyFault(chan<- error)
+	UseEventFD(*os.File)
 }
 
 // A board is the devices of a machine, and the routes to them.
 type board struct {
-	console *devices.Console
-	serial  *devices.Serial
-	genID   *devices.GenID
-	virtio  []virtioDevice // by slot
-	shared  sharedLine
+	console    *devices.Console
+	serial     *devices.Serial
+	genID      *devices.GenID
+	virtio     []virtioDevice // by slot
+	ioEventFDs *ioEventFDs    // may be nil
 	// These are also in virtio.
 	vsock   *devices.Vsock
 	block   *devices.Block
@@ -73,7 +74,6 @@ func newBoard(w wiring, line func(gsi uint32) devices.Line, booted func(), custo
 	b := &board{console: devices.NewConsole(consoleBytes), faults: make(chan error, len(slots))}
 	b.serial = devices.NewSerial(line(serialGSI), b.console)
 	b.genID = devices.NewGenID(mem.As("genid"), genIDAddr, line(genIDGSI))
-	b.shared.output = line(sharedGSI)
 	w.guestDialed = func(port uint32) {
 		if port == wire.ReadyPort {
 			booted()
@@ -81,11 +81,7 @@ func newBoard(w wiring, line func(gsi uint32) devices.Line, booted func(), custo
 		}
 	}
 	for i, slot := range slots {
-		resources := virtioResources(i)
-		w.mem, w.line = mem.As(slot.name), line(resources.GSI)
-		if resources.Shared {
-			w.line = b.shared.newInput()
-		}
+		w.mem, w.line = mem.As(slot.name), line(virtioResources(i).GSI)
 		d := slot.create(w)
 		d.NotifyFault(b.faults)
 		b.virtio = append(b.virtio, d)
@@ -100,8 +96,11 @@ func newBoard(w wiring, line func(gsi uint32) devices.Line, booted func(), custo
 
 // virtioResources returns the window and the interrupt line of a slot.
 func virtioResources(slot int) acpi.Virtio {
-	gsi := min(virtioGSI+uint32(slot), sharedGSI)
-	return acpi.Virtio{Addr: virtioBase + uint64(slot)*windowSize, Size: windowSize, GSI: gsi, Shared: gsi == sharedGSI}
+	gsi := virtioGSI + uint32(slot)
+	if gsi > lastGSI {
+		gsi = serialGSI - (gsi - lastGSI)
+	}
+	return acpi.Virtio{Addr: virtioBase + uint64(slot)*windowSize, Size: windowSize, GSI: gsi}
 }
 
 // DeviceFaults delivers the first fault of each virtio device that the guest breaks, or
@@ -125,6 +124,7 @@ func (m *Machine) acpiTables() []byte {
 func (b *board) mmio(ctx context.Context, addr uint64, p []byte, write bool) {
 	if slot := (addr - virtioBase) / windowSize; slot < uint64(len(b.virtio)) {
 		access(b.virtio[slot], addr%windowSize, p, write)
+		b.ioEventFDs.count(int(slot), addr, b.virtio[slot])
 	} else if slot := (addr - DeviceBase) / windowSize; slot < uint64(len(b.custom)) {
 		b.custom[slot].Access(ctx, addr%windowSize, p, write)
 	} else if !write {

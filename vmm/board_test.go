@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/ramify-vmm/ramify/devices"
-	"github.com/ramify-vmm/ramify/dirtylog"
 )
 
 // addSlots adds devices to the table for one test, which must not be parallel.
@@ -31,12 +30,12 @@ func savedState(b *board) boardState {
 }
 
 func TestStoredGuestsKeepTheirSlotsAndKeys(t *testing.T) {
-	for i, name := range []string{"vsock", "entropy", "block", "net", "balloon"} {
-		if got := virtioResources(i); slots[i].name != name || got.Addr != 0xd000_0000+0x1000*uint64(i) || got.GSI != 18+uint32(i) || got.Shared {
+	for i, name := range []string{"vsock", "entropy", "block", "net", "balloon", "fs"} {
+		if got := virtioResources(i); slots[i].name != name || got.Addr != 0xd000_0000+0x1000*uint64(i) || got.GSI != 18+uint32(i) {
 			t.Errorf("slot %d holds %s at %+v", i, slots[i].name, got)
 		}
 	}
-	if got := virtioResources(modulesSlot); got.Addr != 0xd000_5000 || got.GSI != 23 || !got.Shared {
+	if got := virtioResources(modulesSlot); got.Addr != 0xd000_6000 || got.GSI != 15 {
 		t.Errorf("the modules are at %+v", got)
 	}
 	b, _ := bareBoard(t)
@@ -83,52 +82,6 @@ func TestSavingTheBoardAllocatesOnlyWhatItsDevicesDo(t *testing.T) {
 	if got := testing.AllocsPerRun(100, func() { b.save(&state) }); got > direct {
 		t.Errorf("%v allocations, of which the devices make %v", got, direct)
 	}
-}
-
-func TestLaterDevicesShareALine(t *testing.T) {
-	first := addSlots(t, extraEntropy("first"), extraEntropy("second"))
-	mem, err := dirtylog.NewMemory(4 << 20)
-	must(t, err)
-	defer mem.Close()
-	var levels []bool
-	b := newBoard(wiring{mem: mem, disk: newDisk(t), modules: &moduleDisk{}}, func(gsi uint32) devices.Line {
-		return func(level bool) {
-			if gsi == sharedGSI {
-				levels = append(levels, level)
-			}
-		}
-	}, func() {}, nil)
-	defer b.close()
-	want := func(step string, want ...bool) {
-		t.Helper()
-		if !slices.Equal(levels, want) {
-			t.Errorf("%s: the line went %v, want %v", step, levels, want)
-		}
-		levels = nil
-	}
-	restore := func(pending ...int) {
-		state := savedState(b)
-		state.virtio[first], state.virtio[first+1] = &devices.EntropyState{}, &devices.EntropyState{}
-		for _, slot := range pending {
-			state.virtio[slot].(*devices.EntropyState).Virtio.InterruptStatus = 1
-		}
-		text, err := state.encode()
-		must(t, err)
-		state, err = decodeBoardState(text)
-		must(t, errors.Join(err, b.restore(&state)))
-	}
-	acknowledge := func(slot int) { b.mmio(t.Context(), window(slot)+0x64, le.AppendUint32(nil, 1), true) }
-
-	restore(first, first+1)
-	want("both are pending", false, false, true, true) // the disk of modules and the folders have the line too
-	acknowledge(first + 1)
-	want("one is acknowledged", true)
-	acknowledge(first)
-	want("both are acknowledged", false)
-	restore(first + 1)
-	want("the second is pending", false, false, false, true)
-	restore()
-	want("a rollback to none pending", false, false, false, false)
 }
 
 func TestASnapshotFromBeforeADeviceIsRestored(t *testing.T) {

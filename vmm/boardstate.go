@@ -103,7 +103,6 @@ func (b *board) check(s *boardState) error {
 // restore must follow the interrupt controllers, since it drives the lines.
 func (b *board) restore(s *boardState) error {
 	b.announced.set(s.announced)
-	b.shared.reset()
 	err := b.serial.Restore(s.serial)
 	for i, d := range b.virtio {
 		err = errors.Join(err, slots[i].restore(d, s.virtio[i]))

@@ -98,6 +98,7 @@ func (m *Machine) build() (err error) {
 	m.disk = cow.New(m.config.TempFile)
 	m.undo = append(m.undo, m.cpus.Close, m.disk.Close)
 	m.board = newBoard(wiring{mem: m.mem, disk: m.disk, modules: &m.modules, link: m.config.newLink()}, m.line, func() { m.affinity.set(false) }, m.config.Devices)
+	m.board.ioEventFDs = newIOEventFDs(m.vm, m.config.CPUs)
 	m.startThreads()
 	codecsWarm.Do(func() { warmUpCodecs(m.cpus) })
 	return nil

@@ -13,8 +13,8 @@ const (
 	blockSlot
 	netSlot
 	balloonSlot
-	modulesSlot
 	fsSlot
+	modulesSlot
 )
 
 // slots is the table of virtio devices. A device's index gives its window and its interrupt
@@ -24,14 +24,14 @@ var slots = []slot{
 	vsockSlot:   newSlot("vsock", func(w wiring) *devices.Vsock { return devices.NewVsock(w.mem, w.line, w.guestDialed) }),
 	entropySlot: newSlot("entropy", func(w wiring) *devices.Entropy { return devices.NewEntropy(w.mem, w.line) }),
 	blockSlot: newSlot("block", func(w wiring) *devices.Block { return devices.NewBlock(w.mem, w.line, w.disk) }).
-		onlyIf(func(m *Machine) bool { return m.disk.Size() > 0 }),
+		onlyIf(func(m *Machine) bool { return m.disk.Size() > 0 }).withIOEventFD(),
 	netSlot: newSlot("net", func(w wiring) *devices.Net { return devices.NewNet(w.mem, w.line, w.link) }).
 		onlyIf(func(m *Machine) bool { return m.config.Network != nil }),
 	balloonSlot: newSlot("balloon", func(w wiring) *devices.Balloon { return devices.NewBalloon(w.mem, w.line) }),
+	fsSlot: newSlot("fs", func(w wiring) *devices.FS { return devices.NewFS(w.mem, w.line, wire.FoldersTag) }).
+		onlyIf(func(m *Machine) bool { return m.config.Folders }).withIOEventFD(),
 	modulesSlot: newSlot("modules", func(w wiring) *devices.Block { return devices.NewReadOnlyBlock(w.mem, w.line, "modules", w.modules) }).
 		onlyIf(func(m *Machine) bool { return m.modules.Size() > 0 }),
-	fsSlot: newSlot("fs", func(w wiring) *devices.FS { return devices.NewFS(w.mem, w.line, wire.FoldersTag) }).
-		onlyIf(func(m *Machine) bool { return m.config.Folders }),
 }
 
 // wiring is what a device can be connected to.
@@ -55,6 +55,8 @@ type slot struct {
 	restore  func(d virtioDevice, state any) error
 	// visible, if set, says whether a booting guest is told of the device.
 	visible func(*Machine) bool
+	// ioEventFD is for a device whose worker does a request by itself. One that hands it to another goroutine gains nothing.
+	ioEventFD bool
 }
 
 func newSlot[S any, D interface {
@@ -72,5 +74,10 @@ func newSlot[S any, D interface {
 
 func (s slot) onlyIf(visible func(*Machine) bool) slot {
 	s.visible = visible
+	return s
+}
+
+func (s slot) withIOEventFD() slot {
+	s.ioEventFD = true
 	return s
 }

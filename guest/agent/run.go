@@ -14,6 +14,7 @@ import (
 	"github.com/mdlayher/vsock"
 	"golang.org/x/sys/unix"
 
+	"github.com/ramify-vmm/ramify/guest/program"
 	"github.com/ramify-vmm/ramify/guest/wire"
 )
 
@@ -95,7 +96,7 @@ func boot(children *reaper, warn func(error)) (*agent, *vsock.Listener, error) {
 	if err := prepareSystem(warn); err != nil {
 		return nil, nil, err
 	}
-	relaxSysmonTimer()
+	program.RelaxSysmon(10 * time.Millisecond) // over one tick of the kernel, so that a tick serves the timer
 	machine, err := openKernel()
 	if err != nil {
 		return nil, nil, err

@@ -3,12 +3,10 @@ package worker
 import (
 	"context"
 	"errors"
-	"net"
 	"os"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ramify-vmm/ramify/vmm/internal/broker"
 	"github.com/ramify-vmm/ramify/vmm/internal/folderrpc"
 	"github.com/ramify-vmm/ramify/vmm/internal/workerrpc"
 	"github.com/ramify-vmm/ramify/vmm/worker/internal/confine"
@@ -17,26 +15,32 @@ import (
 
 // setFolderServer ends the server that it replaces.
 func (s *server) setFolderServer(_ context.Context, c *call, _ workerrpc.Empty) error {
-	socket, err := broker.Detach(c.attached)
+	f, err := takeFiles(c.attached.Files)()
 	if err != nil {
 		return err
 	}
-	s.machine.SetFileServer(folderrpc.New(socket))
-	if previous := s.folderServer.Swap(&socket); previous != nil {
-		return (*previous).Close()
+	socket, err := folderrpc.NewSocket(f)
+	if err != nil {
+		return err
+	}
+	s.machine.SetFileServer(socket.Conn())
+	if previous := s.folderServer.Swap(socket); previous != nil {
+		return previous.Close()
 	}
 	return nil
 }
 
 // serveFolders is the whole life of a folder server, which is this program in a process of its own.
 func serveFolders() error {
-	socket, err := net.FileConn(os.Stdin)
+	socket, err := folderrpc.NewSocket(os.Stdin)
 	if err != nil {
-		return errStartedByHand
+		return err
 	}
-	conn := folderrpc.New(socket)
+	conn := socket.Conn()
 	var grant folderrpc.Grant
-	if err := conn.ReceiveJSON(&grant); err != nil {
+	if err := conn.ReceiveJSON(&grant); errors.Is(err, unix.ENOTSOCK) {
+		return errStartedByHand
+	} else if err != nil {
 		return err
 	}
 	unix.Umask(0) // the guest has applied its own

@@ -11,10 +11,12 @@ import (
 	"net"
 	"os"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/ramify-vmm/ramify/dirtylog"
+	"github.com/ramify-vmm/ramify/guest/program"
 	"github.com/ramify-vmm/ramify/guest/workload"
 	"github.com/ramify-vmm/ramify/kvm"
 	"github.com/ramify-vmm/ramify/vmm"
@@ -36,7 +38,7 @@ type server struct {
 	broker  broker.Client
 	link    *netstack.Link
 	// folderServer is the socket of the process that holds the guest's host folders.
-	folderServer atomic.Pointer[net.Conn]
+	folderServer atomic.Pointer[folderrpc.Socket]
 
 	handlers handlers
 
@@ -54,6 +56,9 @@ var errStartedByHand = errors.New("this program is started by the ramify daemon;
 // worker by killing it; Main returns only if the daemon goes away before there is
 // a guest, or on a failure.
 func Main() error {
+	if cpu.Software() {
+		program.RelaxSysmon(10 * time.Millisecond)
+	}
 	if len(os.Args) == 2 && os.Args[1] == folderrpc.Argument {
 		return serveFolders()
 	}

@@ -62,21 +62,35 @@ var le = binary.LittleEndian
 
 // A Conn is one end of the socket. It is not safe for concurrent use.
 type Conn struct {
-	w      io.Writer
+	write  func(parts [][]byte, fd int) error
+	socket *Socket // is empty in the daemon
 	r      *bufio.Reader
 	buffer []byte
 }
 
-// New reads ahead, which is safe since each side waits for the other after every message.
-func New(socket io.ReadWriter) *Conn { return &Conn{w: socket, r: bufio.NewReaderSize(socket, 16<<10)} }
+// readAhead is safe since each side waits for the other after every message.
+const readAhead = 16 << 10
 
-func (c *Conn) send(number uint32, first, second []byte) error {
+// New returns the daemon's end.
+func New(socket io.ReadWriter) *Conn {
+	return &Conn{r: bufio.NewReaderSize(socket, readAhead), socket: new(Socket), write: func(parts [][]byte, _ int) error {
+		_, err := (*net.Buffers)(&parts).WriteTo(socket)
+		return err
+	}}
+}
+
+// Conn returns the worker's end, or the server's.
+func (s *Socket) Conn() *Conn {
+	return &Conn{r: bufio.NewReaderSize(s, readAhead), socket: s, write: s.write}
+}
+
+func (c *Conn) send(number uint32, first, second []byte, fd int) error {
+	c.socket.closeReceived()
 	var header [headerSize]byte
 	le.PutUint32(header[:], uint32(len(first)))
 	le.PutUint32(header[4:], uint32(len(second)))
 	le.PutUint32(header[8:], number)
-	_, err := (&net.Buffers{header[:], first, second}).WriteTo(c.w)
-	return err
+	return c.write([][]byte{header[:], first, second}, fd)
 }
 
 // receive returns bytes that are valid until the next call.
@@ -100,7 +114,7 @@ func (c *Conn) SendJSON(message any) error {
 	if err != nil {
 		return err
 	}
-	return c.send(plain, text, nil)
+	return c.send(plain, text, nil, 0)
 }
 
 // ReceiveJSON is the reverse of [Conn.SendJSON].
@@ -114,7 +128,7 @@ func (c *Conn) ReceiveJSON(message any) error {
 
 // Load implements [devices.FileServer].
 func (c *Conn) Load(journal []byte) error {
-	err := c.send(load, nil, journal)
+	err := c.send(load, nil, journal, 0)
 	if err == nil {
 		_, _, _, err = c.receive()
 	}
@@ -123,11 +137,11 @@ func (c *Conn) Load(journal []byte) error {
 
 // Serve implements [devices.FileServer].
 func (c *Conn) Serve(request []byte, room int) (devices.FileReply, error) {
-	if err := c.send(uint32(room), request, nil); err != nil {
+	if err := c.send(uint32(room), request, nil, 0); err != nil {
 		return devices.FileReply{}, err
 	}
 	number, data, journal, err := c.receive()
-	return devices.FileReply{Data: data, Journal: journal, Compacted: number == compacted}, err
+	return devices.FileReply{Data: data, Journal: journal, Compacted: number == compacted, FD: c.socket.received}, err
 }
 
 // Forward passes the worker's calls to server until the worker has gone.
@@ -148,7 +162,7 @@ func (c *Conn) Forward(server devices.FileServer) error {
 			number = compacted
 		}
 		if err == nil {
-			err = c.send(number, reply.Data, reply.Journal)
+			err = c.send(number, reply.Data, reply.Journal, reply.FD)
 		}
 		if err != nil {
 			return err

@@ -45,9 +45,9 @@ func (*local) StartFolderServer(context.Context) (net.Conn, error) {
 	stdin, err := theirs.(*net.UnixConn).File()
 	if err == nil {
 		defer stdin.Close()
-		// Like its worker, it outlives the daemon. It serves one request at a time, so more threads would only wake each other.
+		// Like its worker, it outlives the daemon. It serves one request at a time. With a second processor idle, the runtime leaves it the first while it waits.
 		cmd := &exec.Cmd{
-			Path: worker, Args: []string{worker, folderrpc.Argument}, Dir: "/", Env: []string{"GOMAXPROCS=1", "GODEBUG=disablethp=1"},
+			Path: worker, Args: []string{worker, folderrpc.Argument}, Dir: "/", Env: []string{"GOMAXPROCS=2", "GODEBUG=disablethp=1"},
 			Stdin: stdin, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 		}
 		if err = cmd.Start(); err == nil {

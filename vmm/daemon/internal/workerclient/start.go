@@ -91,9 +91,9 @@ func (w *Worker) spawn(o Options) error {
 	if w.control, err = workerrpc.FileConn(os.NewFile(uintptr(pair[0]), "control")); err != nil {
 		return err
 	}
-	// With a scheduler slot to spare for each vCPU, none waits for one when it
-	// leaves the guest. Huge pages would make 6 MiB of a heap of 1 MiB.
-	env := []string{fmt.Sprintf("GOMAXPROCS=%d", o.CPUs+2), "GODEBUG=disablethp=1," + os.Getenv("GODEBUG")}
+	// With a scheduler slot to spare for each vCPU and for the two devices with an ioeventfd, none waits for one
+	// when it leaves the kernel. Huge pages would make 6 MiB of a heap of 1 MiB.
+	env := []string{fmt.Sprintf("GOMAXPROCS=%d", o.CPUs+4), "GODEBUG=disablethp=1," + os.Getenv("GODEBUG")}
 	fd, err := unix.MemfdCreate("ramify-worker-stderr", unix.MFD_CLOEXEC)
 	if err != nil {
 		return err

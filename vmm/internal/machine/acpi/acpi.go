@@ -38,7 +38,6 @@ type Machine struct {
 type Virtio struct {
 	Addr, Size uint64
 	GSI        uint32 // level-triggered
-	Shared     bool   // other devices may have the same GSI
 }
 
 // Tables returns the tables for m, to be placed at the guest-physical address

@@ -106,9 +106,8 @@ func memory32(addr, size uint32) resource {
 type interruptFlags uint8
 
 const (
-	level  interruptFlags = 0
-	edge   interruptFlags = 1 << 1
-	shared interruptFlags = 1 << 3
+	level interruptFlags = 0
+	edge  interruptFlags = 1 << 1
 )
 
 // interrupt is one active-high interrupt (6.4.3.6).

@@ -25,15 +25,11 @@ func serial(gsi uint32) aml {
 }
 
 func virtio(index int, v Virtio) aml {
-	flags := level
-	if v.Shared {
-		flags |= shared
-	}
 	return device(fmt.Sprintf("V%03X", index),
 		name("_HID", text("LNRO0005")),
 		name("_UID", integer(uint64(index))),
 		name("_CCA", integer(1)),
-		name("_CRS", resources(memory32(uint32(v.Addr), uint32(v.Size)), interrupt(v.GSI, flags))),
+		name("_CRS", resources(memory32(uint32(v.Addr), uint32(v.Size)), interrupt(v.GSI, level))),
 	)
 }
 

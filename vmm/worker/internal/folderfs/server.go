@@ -49,6 +49,7 @@ type Server struct {
 	asRoot   bool
 	protocol *fuse.ProtocolServer
 	reply    []byte
+	stream   devices.FileStream // of the previous request
 	state
 }
 
@@ -130,6 +131,12 @@ func (s *Server) Serve(request []byte, room int) (devices.FileReply, error) {
 	s.evict()
 	reply := devices.FileReply{Data: data[:min(len(data), room)]}
 	reply.Journal, reply.Compacted = s.takeJournal()
+	// A file that has just been read or written twice in a row is likely to be again.
+	stream, ok := devices.StreamOf(request)
+	if h := s.handles[stream.Handle]; ok && stream == s.stream && h != nil && len(data) > outHeaderSize {
+		reply.FD = h.fd
+	}
+	s.stream = stream
 	return reply, nil
 }
 

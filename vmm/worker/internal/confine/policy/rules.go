@@ -28,6 +28,7 @@ var anyArguments = []uintptr{
 	unix.SYS_ACCEPT4, unix.SYS_RECVMSG, unix.SYS_SHUTDOWN, unix.SYS_GETSOCKNAME, unix.SYS_GETPEERNAME,
 	// The ring tracker interrupts the vCPUs with this.
 	unix.SYS_MEMBARRIER,
+	unix.SYS_EVENTFD2,
 }
 
 // The ioctls of the trackers that do without KVM's log.
