@@ -10,11 +10,13 @@ export RAMIFY_LOOPBACK_ONLY := true
 LINT_VERSION := v2.15.0
 ACTIONLINT_VERSION := v1.7.12
 NFPM_VERSION := v2.48.0
+MSB_VERSION := 0.7.2
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ramify
 TOOLS := $(CACHE)/tools
 LINT_DIR := $(TOOLS)/golangci-lint-$(LINT_VERSION)
 ACTIONLINT_DIR := $(TOOLS)/actionlint-$(ACTIONLINT_VERSION)
 NFPM_DIR := $(TOOLS)/nfpm-$(NFPM_VERSION)
+MSB_DIR := $(TOOLS)/microsandbox-$(MSB_VERSION)
 TAGS := linuxguest,soak,manual,outside
 FUZZTIME ?= 10m
 FUZZ ?= .
@@ -109,8 +111,13 @@ race: test-setup
 mutate: test-setup
 	go run ./tests/mutate
 
+# microsandbox's makers publish it in an npm package, which is only unpacked.
 bench: test-setup
-	ramify bench all --out bench-results
+	@.ci/setup bench
+	@[ -x '$(MSB_DIR)/package/bin/msb' ] || { mkdir -p '$(MSB_DIR)' && cd '$(MSB_DIR)' && \
+		tar xf "$$(npm pack --silent @superradcompany/microsandbox-linux-x64-gnu@$(MSB_VERSION))"; } || \
+		echo "microsandbox is left out, since it could not be fetched with npm." >&2
+	PATH='$(MSB_DIR)/package/bin':"$$PATH" ramify bench all --out bench-results
 
 fuzz: test-setup
 	EMUEXEC='$(CURDIR)/$(EMUEXEC)' tests/fuzz/run $(FUZZTIME) '$(CACHE)/fuzz' '$(FUZZ)'

@@ -33,7 +33,7 @@ const (
 	// Large requests save exits and interrupts; bounded ones keep Pause short.
 	// The header and the status take a descriptor each.
 	maxSegments     = maxChainLength - 2
-	maxSegmentSize  = 16 << 10
+	maxSegmentSize  = 8 << 10 // stored guests know 254 of 16 KiB, which still fit
 	maxBlockRequest = maxSegments * maxSegmentSize
 
 	// chunkSize is the most that one access to the disk moves.

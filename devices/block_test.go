@@ -114,7 +114,7 @@ func TestBlockDescribesItself(t *testing.T) {
 	b, r, _ := pausedBlock(t, 10*sectorSize+100)
 	b.Resume()
 	equal(t, "features", r.get(regDeviceFeatures), 3<<28|3<<13|1<<9|0b110)
-	equal(t, "configuration", []uint32{r.get(0x100), r.get(0x104), r.get(0x108), r.get(0x10c), r.get(0x110)}, []uint32{10, 0, 16384, 254, 0})
+	equal(t, "configuration", []uint32{r.get(0x100), r.get(0x104), r.get(0x108), r.get(0x10c), r.get(0x110)}, []uint32{10, 0, 8192, 510, 0})
 	id := r.room(blockIDSize)
 	r.request(blockGetID, 0, id)
 	equal(t, "ID", string(bytes.TrimRight(r.contents(id), "\x00")), "ramify")

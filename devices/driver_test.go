@@ -167,7 +167,7 @@ func (d *driver) negotiate() {
 // layout gives each part of a queue pages of its own.
 func layout(index int, size uint32) QueueState {
 	base := uint64(index+1) * 8 * page
-	return QueueState{Size: size, Descriptors: base, Available: base + page, Used: base + 3*page}
+	return QueueState{Size: size, Descriptors: base, Available: base + 2*page, Used: base + 3*page}
 }
 
 func (d *driver) addQueue(q QueueState) {

@@ -116,8 +116,9 @@ func (f *FS) SetServer(server FileServer) {
 
 func (f *FS) endSession(error) {
 	f.journal = nil
-	f.session++
-	f.wake()
+	if f.session++; f.server != nil {
+		f.wake()
+	}
 }
 
 // Pause does not wait for a request that changes nothing, and for a second at most for any other.

@@ -34,7 +34,7 @@ func TestRegistersIdentifyEachDevice(t *testing.T) {
 	} {
 		d := newDriver(t)
 		plug(d)
-		equal(t, "identity", []uint32{d.get(0), d.get(4), d.get(8), d.get(0x34)}, []uint32{0x74726976, 2, id, 256})
+		equal(t, "identity", []uint32{d.get(0), d.get(4), d.get(8), d.get(0x34)}, []uint32{0x74726976, 2, id, map[bool]uint32{false: 256, true: 512}[id == blockDeviceID || id == fsDeviceID]})
 		var features []uint32
 		for half := range uint32(3) {
 			d.set(0x14, half)
@@ -203,7 +203,7 @@ func TestBrokenRingNeedsAResetAndHarmsNothing(t *testing.T) {
 		{"has a successor", func(r *ring) { r.add(r.indirect(r.room(8)), r.room(8)) }},
 		{"has 0 bytes", raw(descriptor{0, 0, descriptorIndirect, 0})},
 		{"has 17 bytes", raw(descriptor{0, 17, descriptorIndirect, 0})},
-		{"more than 256", func(r *ring) { r.add(r.indirect(slices.Repeat([]descriptor{r.room(8)}, 257)...)) }},
+		{"more than 512", func(r *ring) { r.add(r.indirect(slices.Repeat([]descriptor{r.room(8)}, 513)...)) }},
 		{"not negotiated", func(r *ring) {
 			r.features = featureVersion1
 			r.initialize(8)
@@ -233,7 +233,7 @@ func TestBadLayoutIsRefusedFromDriverAndSnapshot(t *testing.T) {
 	for name, damage := range map[string]func(*QueueState){
 		"no size":              func(q *QueueState) { q.Size = 0 },
 		"odd size":             func(q *QueueState) { q.Size = 6 },
-		"large size":           func(q *QueueState) { q.Size = 512 },
+		"large size":           func(q *QueueState) { q.Size = 1024 },
 		"misaligned table":     func(q *QueueState) { q.Descriptors += 8 },
 		"misaligned available": func(q *QueueState) { q.Available++ },
 		"misaligned used":      func(q *QueueState) { q.Used += 2 },

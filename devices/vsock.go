@@ -152,10 +152,7 @@ func (v *Vsock) connect(ctx context.Context, port uint32) (*stream, error) {
 	}
 	s.ports = v.freePorts(port)
 	v.streams[s.ports] = s
-	s.enqueue()
-	// Sending from here saves a wake-up of the worker. The lock is held throughout,
-	// so Pause cannot fall between the packet and its interrupt.
-	v.finish(v.deliver())
+	s.flush()
 
 	for s.phase != established {
 		if s.err != nil {

@@ -75,8 +75,13 @@ func (p packet) encode() (raw [packetHeaderSize]byte) {
 func writePacket(to *buffer, p packet, payload []byte) (int, error) {
 	p.length = uint32(len(payload))
 	header := p.encode()
-	if err := to.writeAt(header[:], 0); err != nil {
-		return 0, err
-	}
-	return packetHeaderSize + len(payload), to.writeAt(payload, packetHeaderSize)
+	size := packetHeaderSize + len(payload)
+	return size, to.Fill(0, size, func(pieces [][]byte) error {
+		rest := header[:]
+		for _, piece := range pieces {
+			n := copy(piece, rest)
+			rest, payload = rest[n:], payload[copy(piece[n:], payload):]
+		}
+		return nil
+	})
 }

@@ -98,7 +98,9 @@ func (s *stream) Write(p []byte) (written int, err error) {
 		if written += n; written == len(p) {
 			return written, nil
 		}
-		s.changed.Wait()
+		if s.err == nil && s.out.Len() == streamWindow {
+			s.changed.Wait()
+		}
 	}
 }
 
@@ -132,10 +134,11 @@ func (s *stream) enqueue() {
 	}
 }
 
-// flush is enqueue for callers other than the worker.
+// flush is enqueue for callers other than the worker. Sending from here saves a wake-up of that. The lock
+// is held throughout, so Pause cannot fall between a packet and its interrupt.
 func (s *stream) flush() {
-	if s.enqueue(); s.queued {
-		s.device.wake()
+	if s.enqueue(); s.queued && s.device.running() {
+		s.device.finish(s.device.deliver())
 	}
 }
 

@@ -6,9 +6,9 @@ import (
 	"slices"
 )
 
-// Bitmap reads KVM's dirty bitmap, in one call for each slot that also clears it.
+// Bitmap reads KVM's dirty bitmap, in one call for each slot that also clears it. The log starts with the first harvest.
 func Bitmap() Method {
-	return Method{Name: "bitmap", KVMLogs: true, Start: func(t Target) (Tracker, error) { return newKVMLog(t, false), nil }}
+	return Method{Name: "bitmap", KVMLogs: true, DefersLog: true, Start: func(t Target) (Tracker, error) { return newKVMLog(t, false), nil }}
 }
 
 // Manual reads the same bitmap and clears it in a second step, piece by piece,
@@ -41,7 +41,10 @@ func wordsOf(slot Run) int { return (slot.Count + 63) / 64 }
 
 // Harvest clears just the bits that it has read, and before anyone can copy their
 // pages. Clearing more, or later, would drop the writes in between.
-func (l *kvmLog) Harvest(dirty *Set) error {
+func (l *kvmLog) Harvest(dirty *Set) error { return l.harvest(dirty, nil) }
+
+// harvest asks protect, unless that is nil, which of each word's pages to protect again. That needs manual protection.
+func (l *kvmLog) harvest(dirty *Set, protect func(word int, pages uint64) uint64) error {
 	for id, slot := range l.Slots {
 		bitmap := l.bitmap[:wordsOf(slot)]
 		if err := l.VM.DirtyLog(uint32(id), bitmap); err != nil {
@@ -49,7 +52,12 @@ func (l *kvmLog) Harvest(dirty *Set) error {
 		}
 		for at, piece := range dirtyPieces(bitmap) {
 			dirty.orWords(slot.First/64+at, piece)
-			if !l.manual {
+			for i := 0; protect != nil && i < len(piece); i++ {
+				if piece[i] != 0 {
+					piece[i] = protect(slot.First/64+at+i, piece[i])
+				}
+			}
+			if !l.manual || isClean(piece) {
 				continue
 			}
 			if err := l.VM.ClearDirtyLog(uint32(id), at*64, piece); err != nil {

@@ -37,8 +37,9 @@ type mapping struct {
 
 	writers sync.RWMutex // held shared by each write, and exclusively by Alone
 
-	life sync.RWMutex
-	ram  []byte // guarded by life; nil once closed
+	life     sync.RWMutex
+	ram      []byte // guarded by life; nil once closed
+	reserved []byte // holds ram
 }
 
 // A Region is a stretch of guest-physical addresses that RAM backs.
@@ -51,12 +52,15 @@ func NewMemory(size int64) (*Memory, error) {
 	if size <= 0 || size%PageSize != 0 {
 		return nil, fmt.Errorf("guest memory of %d bytes is not a positive multiple of %d", size, PageSize)
 	}
-	ram, err := unix.Mmap(-1, 0, int(size), ramProtection, ramFlags|unix.MAP_ANONYMOUS)
+	// KVM maps a huge page only where the host's address is aligned as the guest's is.
+	const hugePage = 2 << 20
+	reserved, err := unix.Mmap(-1, 0, int(size)+hugePage, ramProtection, ramFlags|unix.MAP_ANONYMOUS)
 	if err != nil {
 		return nil, fmt.Errorf("reserving %d MiB of guest memory: %w", size>>20, err)
 	}
+	ram := reserved[-address(reserved)%hugePage:][:size:size]
 	shadow := NewShadow(int(size / PageSize))
-	return &Memory{writer: Host, mapping: &mapping{size: size, ram: ram, shadow: shadow, backing: newBacking(shadow)}}, nil
+	return &Memory{writer: Host, mapping: &mapping{size: size, ram: ram, reserved: reserved, shadow: shadow, backing: newBacking(shadow)}}, nil
 }
 
 // As returns another handle on the same RAM, whose writes a [Watch] credits to
@@ -72,9 +76,8 @@ func (m *Memory) Close() error {
 	if m.ram == nil {
 		return nil
 	}
-	ram := m.ram
 	m.ram = nil
-	return unix.Munmap(ram)
+	return unix.Munmap(m.reserved)
 }
 
 // Size returns the amount of RAM in bytes.

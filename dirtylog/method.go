@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/ramify-vmm/ramify/kvm"
@@ -18,6 +19,9 @@ type Method struct {
 	Start func(Target) (Tracker, error)
 	// KVMLogs turns on KVM's dirty logging for every slot.
 	KVMLogs bool
+	// DefersLog puts that off until the first harvest, and so lets the guest have huge pages meanwhile. That harvest
+	// reports each page that has memory of its own, unless it is still zero.
+	DefersLog bool
 	// NeedsPause says that the tracker misses a page that is changed and changed
 	// back between two harvests. A copy made in between would stay wrong, so pages
 	// are then copied only while the guest stands still.
@@ -38,7 +42,9 @@ type Target struct {
 func (t Target) all() Run { return Run{Count: len(t.RAM) / PageSize} }
 
 // Methods returns the built-in methods. The first is the default.
-func Methods() []Method { return []Method{Bitmap(), Manual(), Ring(), Userfaultfd(), Compare()} }
+func Methods() []Method {
+	return []Method{Bitmap(), Manual(), Adaptive(), Ring(), Userfaultfd(), Compare()}
+}
 
 // MethodNamed returns the built-in method of that name, or the default for "".
 func MethodNamed(name string) (Method, error) {
@@ -77,7 +83,7 @@ func (method Method) Probe(system *kvm.System) error {
 }
 
 // Attach makes m the RAM of vm, with one slot for each region, and has the
-// shadow track the guest's writes by method. The slots never change, because that
+// shadow track the guest's writes by method. The slots never move, because that
 // would drop KVM's log. vm must have no vCPU yet, and m no other user. Call
 // detach, then close vm, then m.
 func (m *Memory) Attach(vm *kvm.VM, method Method) (detach func() error, err error) {
@@ -102,12 +108,22 @@ func (m *Memory) Attach(vm *kvm.VM, method Method) (detach func() error, err err
 	}
 	detach = func() error {
 		m.shadow.Track(detached{})
-		return closeTracker(tracker)
+		return errors.Join(m.shadow.deferred.close(), closeTracker(tracker))
 	}
-	for slot, region := range m.Regions() {
-		if err := vm.SetMemory(uint32(slot), region.Addr, pagesOf(m.ram, target.Slots[slot]), method.KVMLogs); err != nil {
-			return nil, errors.Join(fmt.Errorf("giving the machine its memory: %w", err), detach())
+	setSlots := func(logged bool) (err error) {
+		for slot, region := range m.Regions() {
+			err = errors.Join(err, vm.SetMemory(uint32(slot), region.Addr, pagesOf(target.RAM, target.Slots[slot]), logged))
 		}
+		return err
+	}
+	if method.KVMLogs && method.DefersLog {
+		// A process that cannot read its page map logs from the start.
+		if pagemap, err := os.Open(pagemapPath); err == nil {
+			m.shadow.deferred = &deferredLog{mem: m, pagemap: pagemap, enable: func() error { return setSlots(true) }}
+		}
+	}
+	if err := setSlots(method.KVMLogs && m.shadow.deferred == nil); err != nil {
+		return nil, errors.Join(fmt.Errorf("giving the machine its memory: %w", err), detach())
 	}
 	m.shadow.Track(tracker)
 	return detach, nil

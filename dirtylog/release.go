@@ -109,6 +109,21 @@ func (b *backing) filledIn(r Run) (runs []Run) {
 	return runs
 }
 
+// contents returns the pages that may not be zero without the guest's doing, and those of them that have no file. The
+// host may drop such a page once the guest has zeroed it, which leaves no trace of that write.
+func (b *backing) contents() (filled, anonymous *Set) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.written.TakeInto(b.filled)
+	filled, anonymous = NewSet(b.filled.limit), NewSet(b.filled.limit)
+	filled.Union(b.filled)
+	anonymous.Union(b.filled)
+	for r := range b.files.Runs() {
+		anonymous.Remove(r)
+	}
+	return filled, anonymous
+}
+
 // divide sorts the pages of r, and leaves out those that it cannot afford to map
 // anew. New memory that borders on anonymous memory joins its mapping.
 func (b *backing) divide(r Run) (ofFiles, anonymous []Run) {

@@ -1,6 +1,7 @@
 package dirtylog
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -20,12 +21,14 @@ type Tracker interface {
 // Lock order: mu, then markMu. They are apart so that a device's write never
 // waits for a harvest.
 type Shadow struct {
-	pages int
+	pages    int
+	deferred *deferredLog // set by Attach
 
 	mu      sync.Mutex
 	tracker Tracker // guarded by mu
 	views   []*View // guarded by mu
 	fresh   *Set    // guarded by mu; empty between calls
+	exact   int     // guarded by mu: the calls of KeepExact that have not ended
 
 	markMu  sync.Mutex
 	marked  *Set     // guarded by markMu
@@ -64,19 +67,46 @@ func (s *Shadow) mark(writer string, runs ...Run) {
 
 // Harvest moves the tracker's pages into every view. A tracker that fails may
 // have dropped bits already, so then every page counts as dirty.
-func (s *Shadow) Harvest() error {
+func (s *Shadow) Harvest() error { return s.HarvestAnd(ProtectIdle) }
+
+// HarvestAnd is [Shadow.Harvest] with a choice that only a [WritableTracker] heeds.
+func (s *Shadow) HarvestAnd(protect Protection) error {
+	err := s.deferred.start()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.tracker == nil {
 		return nil
 	}
-	err := s.tracker.Harvest(s.fresh)
+	if writable, ok := s.tracker.(WritableTracker); ok && s.exact == 0 {
+		err = errors.Join(err, writable.HarvestAnd(s.fresh, protect))
+	} else {
+		err = errors.Join(err, s.tracker.Harvest(s.fresh))
+	}
 	if err != nil {
 		s.fresh.Add(Run{Count: s.pages})
 		err = fmt.Errorf("reading the dirty log (every page now counts as dirty): %w", err)
 	}
 	s.publish()
 	return err
+}
+
+// KeepExact makes every harvest protect all of its pages, until end is called. A live snapshot needs that for its
+// rounds to shrink.
+func (s *Shadow) KeepExact() (end func()) {
+	add := func(n int) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.exact += n
+	}
+	add(1)
+	return func() { add(-1) }
+}
+
+func (s *Shadow) addHarvested(pages *Set) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.fresh.Union(pages)
+	s.publish()
 }
 
 // publish hands the fresh and the marked pages to every consumer. It needs mu.

@@ -4,7 +4,7 @@ package kvm
 // slots and vCPUs exist, for a seccomp filter. The most frequent come first.
 func RunningRequests() []uintptr {
 	running := []request{
-		runVCPU, irqLine, getDirtyLog, clearDirtyLog, resetDirtyRings, preFaultMemory, ioEventFD,
+		runVCPU, irqLine, getDirtyLog, clearDirtyLog, resetDirtyRings, preFaultMemory, ioEventFD, setUserMemoryRegion,
 		getRegs, setRegs, getSregs, setSregs, getMSRs, setMSRs, getLAPIC, setLAPIC, getMPState, setMPState,
 		getVCPUEvents, setVCPUEvents, getDebugRegs, setDebugRegs, getXSave, getXSave2, setXSave, getXCRs, setXCRs,
 		setCPUID2, setTSCKHz, getDeviceAttr, setDeviceAttr, kvmclockCtrl,

@@ -121,7 +121,7 @@ func (s *Snapshot) countLayers() {
 type layerBuilder struct {
 	base  *space
 	file  *os.File // nil until a page needs it, unless the caller gave one
-	start int      // the page of the file that holds page 0
+	start int      // the page of the file that holds page 0; by default one at which a child can map huge pages
 	inRAM bool
 	used  bool          // the file may have other bytes than zeros where it has no page
 	small bool          // the host has refused it a huge page
@@ -136,7 +136,7 @@ type layerBuilder struct {
 }
 
 func newLayerBuilder(base *space, file *os.File) layerBuilder {
-	return layerBuilder{base: base, file: file, start: 1, inRAM: file == nil, given: dirtylog.NewSet(base.pages), data: dirtylog.NewSet(base.pages)}
+	return layerBuilder{base: base, file: file, start: hugePages, inRAM: file == nil, given: dirtylog.NewSet(base.pages), data: dirtylog.NewSet(base.pages)}
 }
 
 func (d *layerBuilder) checkRange(first int, data []byte) error {

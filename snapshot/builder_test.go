@@ -110,3 +110,14 @@ func TestClosedSnapshotIsAnError(t *testing.T) {
 	wantError(t, err, "closed")
 	wantError(t, openStore(t, t.TempDir()).Commit(t.Context(), s, Tag{Name: "t"}, false), "closed")
 }
+
+func TestScatteredPagesAloneAreStored(t *testing.T) {
+	const pages, stride = 1 << 16, 16
+	all, scattered := write{0, pages, 1, 1, false}, write{1, pages / stride, stride, 2, false}
+	base := next(t, blank(t, pages, 0, nil), all)
+	s := next(t, base, scattered)
+	if grown := (s.Info().StoredBytes - base.Info().StoredBytes) / pageSize; grown > 2*pages/stride || s.Info().Layers != 2 {
+		t.Errorf("%d pages were written, and %d stored in %d layers", scattered.count, grown, s.Info().Layers)
+	}
+	wantContents(t, s, all, scattered)
+}

@@ -39,7 +39,7 @@ func (im *Import) makePlan(ctx context.Context) {
 		}
 	}
 	budget := planBudget{
-		layers: manifestLayers - len(im.Layers), runs: maxRuns / 2, mappings: 2*maxMappings - len(im.extents[0]),
+		layers: manifestLayers - len(im.Layers), runs: maxRuns / 2, mappings: manifestMappings - len(im.extents[0]),
 		pages: (maxWeight - 1) * im.Info.pages(),
 	}
 	im.extents = [3][]span[uint64]{}

@@ -141,12 +141,12 @@ func (l *layer) walkRun(ctx context.Context, r dirtylog.Run, visit func(first in
 	})
 }
 
-var walkBuffers = sync.Pool{New: func() any { return new([chunkPages * pageSize]byte) }}
+var walkBuffers = sync.Pool{New: func() any { return new([hugeBytes]byte) }}
 
-// walk calls visit, in order, with each stretch of pages that are not zero.
-// Holes in the file are only a shortcut: they read as zero like any other page.
+// walk calls visit, in order, with each stretch of pages that are not zero. A stretch ends with a huge page, so that
+// a copy's cache can hold that in one piece. Holes in the file are only a shortcut: they read as zero like any other page.
 func (f *layerFile) walk(ctx context.Context, visit func(first int, data []byte) error) error {
-	buffer := walkBuffers.Get().(*[chunkPages * pageSize]byte)
+	buffer := walkBuffers.Get().(*[hugeBytes]byte)
 	defer walkBuffers.Put(buffer)
 	// Asking for the next data after each empty chunk bounds the time by what the
 	// file holds, and not by what its index claims. Runs ascend in the file too.
@@ -168,7 +168,7 @@ func (f *layerFile) walk(ctx context.Context, visit func(first int, data []byte)
 			if done = max(done, int((nextData-start)/pageSize)); done >= s.Count {
 				break
 			}
-			chunk := buffer[:min(s.Count-done, chunkPages)*pageSize]
+			chunk := buffer[:min(s.Count-done, hugePages-(s.First+done)%hugePages)*pageSize]
 			if _, err := f.ReadAt(chunk, start+int64(done)*pageSize); errors.Is(err, io.EOF) {
 				return errTruncated
 			} else if err != nil {

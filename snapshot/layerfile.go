@@ -218,10 +218,14 @@ func (f *layerFile) pack(ctx context.Context, dst *os.File) error {
 	return writeSum(dst, sumAt, sum)
 }
 
-// sideBySide returns an index of the same runs, with no room between their places.
+// sideBySide returns an index of the same runs, with no room between their places, but for a hole
+// before a long one, which lets a child map that in huge pages.
 func sideBySide[T comparable](index []span[T]) (packed []span[uint64]) {
 	place := uint64(1)
 	for _, s := range index {
+		if s.Count >= 8*hugePages {
+			place += (uint64(s.First) - place) % hugePages
+		}
 		packed = append(packed, span[uint64]{s.Run, place})
 		place += uint64(s.Count)
 	}
@@ -243,7 +247,7 @@ func (w *batchWriter) writeAt(data []byte, offset int64) error {
 		}
 		w.offset = offset
 	}
-	if len(data) == chunkPages*pageSize {
+	if len(data) >= chunkPages*pageSize {
 		return w.write(data, offset)
 	}
 	w.pending = append(w.pending, data...)

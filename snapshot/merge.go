@@ -21,7 +21,7 @@ const (
 	// Beyond it short extents are merged, and longer ones as far as is needed
 	// to stay within maxMappings.
 	fewMappings = 128
-	maxMappings = 4096
+	maxMappings = 12288
 	shortExtent = 2
 	// Zeros between extents are holes in the file and need no copying.
 	shortZeros = 512

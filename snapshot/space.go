@@ -3,6 +3,7 @@ package snapshot
 import (
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/ramify-vmm/ramify/dirtylog"
 )
@@ -43,19 +44,50 @@ func (s *space) ReadAt(p []byte, position int64) (n int, err error) {
 	return n, err
 }
 
-// mapInto maps every extent over memory that is still zero.
+// longZeros is the shortest run of zeros in which a guest gets huge pages. In shorter ones its writes are scattered.
+const longZeros = 8 * hugePages
+
+// mapInto maps every extent over memory that is still zero. Where a layer goes on after a single extent of
+// another, one mapping covers both sides and the other's lies on top, which halves the calls for scattered writes.
 func (s *space) mapInto(mem *dirtylog.Memory) error {
-	for _, e := range s.extents {
-		err := e.value.use(func(f *layerFile) error {
-			offset, err := f.locate(e.Run)
-			if err != nil {
-				return err
-			}
-			return mem.MapPages(e.Run, f.File, offset)
-		})
-		if err != nil {
-			return fmt.Errorf("layer %s: %w", e.value.id, err)
+	end := 0
+	for _, e := range append(slices.Clip(s.extents), span[*layer]{Run: dirtylog.Run{First: s.pages}}) {
+		if e.First-end >= longZeros {
+			mem.UseHugePages(dirtylog.Run{First: end, Count: e.First - end})
 		}
+		end = e.End()
+	}
+	for rest := s.extents; len(rest) > 0; {
+		under, n := rest[0], 1
+		for ; n+1 < len(rest) && rest[n+1].value == under.value && rest[n].First == under.End() && rest[n].End() == rest[n+1].First; n += 2 {
+			both := dirtylog.Run{First: under.First, Count: rest[n+1].End() - under.First}
+			if under.value.use(func(f *layerFile) error { _, err := f.locate(both); return err }) != nil {
+				break
+			}
+			under.Run = both
+		}
+		err := mapExtent(mem, under)
+		for i := 1; i < n && err == nil; i += 2 {
+			err = mapExtent(mem, rest[i])
+		}
+		if err != nil {
+			return err
+		}
+		rest = rest[n:]
+	}
+	return nil
+}
+
+func mapExtent(mem *dirtylog.Memory, e span[*layer]) error {
+	err := e.value.use(func(f *layerFile) error {
+		offset, err := f.locate(e.Run)
+		if err != nil {
+			return err
+		}
+		return mem.MapPages(e.Run, f.File, offset)
+	})
+	if err != nil {
+		return fmt.Errorf("layer %s: %w", e.value.id, err)
 	}
 	return nil
 }

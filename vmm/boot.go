@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/ramify-vmm/ramify/dirtylog"
 	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm/internal/guestkind"
 	"github.com/ramify-vmm/ramify/vmm/internal/machine/cow"
@@ -116,6 +117,7 @@ func (m *Machine) load(ctx context.Context, guest Guest) (err error) {
 	if err := m.modules.open(guest.Modules); err != nil {
 		return err
 	}
+	m.mem.UseHugePages(dirtylog.Run{Count: m.pages()})
 	entry, err := loader.Load(m.mem, options)
 	if err != nil {
 		return err

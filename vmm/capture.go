@@ -82,16 +82,14 @@ func newCapture(m *Machine, options SnapshotOptions) (c *capture, err error) {
 }
 
 func (o SnapshotOptions) fitsInRAM(m *Machine) (bool, error) {
-	switch o.Mode {
-	case Diff, Full:
-		return false, nil
-	case Live:
-		if err := m.mem.Shadow().Harvest(); err != nil {
-			return false, fmt.Errorf("taking a snapshot: %w", err)
-		}
-		return o.allowsInRAM(m.dirtyMemory.Count() + m.dirtyDisk.Count()), nil
+	if o.Mode != Live && o.Mode != Diff && o.Mode != Full {
+		return false, fmt.Errorf("there is no mode %q: use live, diff or full", o.Mode)
 	}
-	return false, fmt.Errorf("there is no mode %q: use live, diff or full", o.Mode)
+	// In every mode, so that the pause does not have to start the log.
+	if err := m.mem.Shadow().Harvest(); err != nil {
+		return false, fmt.Errorf("taking a snapshot: %w", err)
+	}
+	return o.Mode == Live && o.allowsInRAM(m.dirtyMemory.Count()+m.dirtyDisk.Count()), nil
 }
 
 func (o SnapshotOptions) allowsInRAM(pages int) bool {

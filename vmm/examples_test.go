@@ -29,12 +29,16 @@ func TestLinuxExamples(t *testing.T) {
 	go booted() // beside the first example's boot
 	Example()
 	Example_fuzzer()
+	ExampleResetLoop()
 	ExampleDevice()
 
 	const want = `hello from before the branch
 %s: run 1, exit code 0
 %n: run 1, exit code 139
 %d: run 1, exit code 0
+3 gives 9
+5 gives 25
+8 gives 64
 the source draws 0x00000001
 the child draws 0x00000002
 the child draws 0x00000003

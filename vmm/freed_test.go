@@ -26,7 +26,7 @@ func TestAFullSnapshotReachesNoDiscardedOrOverwrittenBlock(t *testing.T) {
 	must(t, err)
 	var layers bytes.Buffer
 	for _, f := range files {
-		_, err := layers.ReadFrom(io.NewSectionReader(f, 0, 1<<20+4096))
+		_, err := layers.ReadFrom(io.NewSectionReader(f, 0, 3<<20))
 		must(t, err)
 		must(t, f.Close())
 	}

@@ -82,6 +82,18 @@ func (g *gate) stop(job func() (hold bool)) (pause time.Duration, ran bool) {
 	return max(g.left.Sub(start), 0), g.job == nil
 }
 
+// post is stop for running vCPUs, but returns at once. So a vCPU may call it.
+func (g *gate) post(job func() (hold bool)) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.await(); !g.closed && !g.held {
+		g.job, g.pending = job, true
+		g.wanted.Store(true)
+		g.kick()
+		g.recall()
+	}
+}
+
 // lead runs the job, with every vCPU parked and mu held.
 func (g *gate) lead() {
 	g.held, g.job = g.job(), nil
@@ -96,7 +108,7 @@ func (g *gate) lead() {
 
 func (g *gate) wakeCaller() {
 	g.pending = false
-	g.caller.Signal()
+	g.caller.Broadcast()
 	g.left = time.Now()
 }
 
@@ -128,5 +140,5 @@ func (g *gate) shut() {
 	g.kick()
 	g.recall()
 	g.vcpus.Broadcast()
-	g.caller.Signal()
+	g.caller.Broadcast()
 }

@@ -1,7 +1,6 @@
 package vmm
 
 import (
-	"runtime"
 	"sync/atomic"
 
 	"github.com/ramify-vmm/ramify/devices"
@@ -17,21 +16,11 @@ const busyAfter = 64
 type ioEventFDs struct {
 	vm            *kvm.VM
 	notifications []atomic.Int64 // by slot
-	// threads counts those that wait in system calls. Each holds one of the scheduler's processors meanwhile, and
-	// the goroutines that carry a pause need two more.
-	threads atomic.Int64
-}
-
-func newIOEventFDs(vm *kvm.VM, cpus int) *ioEventFDs {
-	e := &ioEventFDs{vm: vm, notifications: make([]atomic.Int64, len(slots))}
-	e.threads.Store(int64(cpus))
-	return e
 }
 
 // count notes an access to a device's window. If it fails to make an ioeventfd, the guest goes on with exits.
 func (e *ioEventFDs) count(slot int, addr uint64, d virtioDevice) {
-	if e == nil || addr%windowSize != devices.NotifyOffset || !slots[slot].ioEventFD || e.notifications[slot].Add(1) != busyAfter ||
-		e.threads.Add(1)+2 > int64(runtime.GOMAXPROCS(0)) {
+	if e == nil || addr%windowSize != devices.NotifyOffset || !slots[slot].ioEventFD || e.notifications[slot].Add(1) != busyAfter {
 		return
 	}
 	if f, err := e.vm.IOEventFD(addr); err == nil {

@@ -98,7 +98,9 @@ func (m *Machine) build() (err error) {
 	m.disk = cow.New(m.config.TempFile)
 	m.undo = append(m.undo, m.cpus.Close, m.disk.Close)
 	m.board = newBoard(wiring{mem: m.mem, disk: m.disk, modules: &m.modules, link: m.config.newLink()}, m.line, func() { m.affinity.set(false) }, m.config.Devices)
-	m.board.ioEventFDs = newIOEventFDs(m.vm, m.config.CPUs)
+	if m.config.IOEventFDs {
+		m.board.ioEventFDs = &ioEventFDs{m.vm, make([]atomic.Int64, len(slots))}
+	}
 	m.startThreads()
 	codecsWarm.Do(func() { warmUpCodecs(m.cpus) })
 	return nil

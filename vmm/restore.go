@@ -41,24 +41,46 @@ func (m *Machine) RestoreOnto(ctx context.Context, s *snapshot.Snapshot, overlay
 		return err
 	}
 	defer done(&err)
-	s = s.Clone()
-	defer s.Close()
-	r := restorer{m}
-	state, err := r.check(s)
+	r, err := newRestorer(m, s)
 	if err != nil {
-		return fmt.Errorf("%w: %w", ErrUnfit, err)
-	}
-	m.board.pause()
-	if err := r.tryCPUs(state.cpus); err != nil {
 		return err
 	}
-	return m.proceed("restoring the snapshot", func() error { return r.restore(s, state, overlay) })
+	defer r.close()
+	r.overlay = overlay
+	return r.run(r.restore)
 }
 
 // A restorer has the steps of a restore. They need the machine's lock.
-type restorer struct{ machine *Machine }
+type restorer struct {
+	machine  *Machine
+	snapshot *snapshot.Snapshot
+	state    *machineState
+	overlay  *cow.Overlay
+	protect  dirtylog.Protection
+	stale    *dirtylog.Set // empty between restores
+}
 
-func (r restorer) check(s *snapshot.Snapshot) (*machineState, error) {
+func newRestorer(m *Machine, s *snapshot.Snapshot) (r *restorer, err error) {
+	r = &restorer{machine: m, snapshot: s.Clone(), stale: dirtylog.NewSet(m.pages())}
+	if r.state, err = r.check(r.snapshot); err != nil {
+		r.close()
+		return nil, fmt.Errorf("%w: %w", ErrUnfit, err)
+	}
+	return r, nil
+}
+
+func (r *restorer) close() { _ = r.snapshot.Close() } // it cannot fail
+
+// run stops the machine for restore, and leaves it running.
+func (r *restorer) run(restore func() error) error {
+	r.machine.board.pause()
+	if err := r.tryCPUs(r.state.cpus); err != nil {
+		return err
+	}
+	return r.machine.proceed("restoring the snapshot", restore)
+}
+
+func (r *restorer) check(s *snapshot.Snapshot) (*machineState, error) {
 	m := r.machine
 	if err := s.Err(); err != nil {
 		return nil, err
@@ -91,7 +113,7 @@ func (r restorer) check(s *snapshot.Snapshot) (*machineState, error) {
 // tryCPUs lets KVM itself judge the state that a guest is to be rolled back to, before its
 // memory and disk are touched. The devices are paused. If KVM takes the state the vCPUs
 // stay stopped, and the restore must follow; if not, the guest goes on as it was.
-func (r restorer) tryCPUs(s *cpu.State) error {
+func (r *restorer) tryCPUs(s *cpu.State) error {
 	m := r.machine
 	if m.base == nil || m.cpus.HasLoaded(s) {
 		return nil
@@ -114,15 +136,15 @@ func (r restorer) tryCPUs(s *cpu.State) error {
 }
 
 // restore runs with the vCPUs and the devices stopped.
-func (r restorer) restore(s *snapshot.Snapshot, state *machineState, overlay *cow.Overlay) error {
-	m := r.machine
+func (r *restorer) restore() error {
+	m, s, state := r.machine, r.snapshot, r.state
 	if err := m.mem.As("rollback").Alone(func(mem *dirtylog.Memory) error { return r.restoreMemory(mem, s) }); err != nil {
 		return err
 	}
 	m.setBase(s.Clone())
 	m.workload = s.Info().Workload
 	m.kind = guestkind.Of(m.workload)
-	m.dirtyDisk = m.disk.Reset(s, overlay)
+	m.dirtyDisk = m.disk.Reset(s, r.overlay)
 	m.modules.set(s.Modules())
 	if err := m.cpus.Load(state.cpus); err != nil {
 		return err
@@ -139,16 +161,16 @@ func (r restorer) restore(s *snapshot.Snapshot, state *machineState, overlay *co
 	return errors.Join(m.cpus.LoadTime(&state.cpus.Time), m.cpus.NotePause())
 }
 
-func (r restorer) restoreMemory(mem *dirtylog.Memory, s *snapshot.Snapshot) error {
+func (r *restorer) restoreMemory(mem *dirtylog.Memory, s *snapshot.Snapshot) error {
 	m := r.machine
 	if m.base != nil {
-		_ = mem.Shadow().Harvest() // after a failure every page is dirty, and is copied
+		_ = mem.Shadow().HarvestAnd(r.protect) // after a failure every page is dirty, and is copied
 	}
-	stale := m.dirtyMemory.Take()
+	stale := r.stale
+	defer stale.Clear()
+	m.dirtyMemory.TakeInto(stale)
 	if m.base == nil {
-		if guestkind.Of(s.Info().Workload) == guestkind.Linux {
-			avoidHugePages(mem)
-		}
+		avoidHugePages(mem)
 		if err := s.MapMemory(mem); err != nil {
 			return err
 		}

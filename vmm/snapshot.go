@@ -71,6 +71,7 @@ func (m *Machine) Snapshot(ctx context.Context, options SnapshotOptions) (_ *sna
 		return nil, Stats{}, err
 	}
 	defer done(&err)
+	defer m.mem.Shadow().KeepExact()()
 	s, stats, err := m.capture(ctx, options, start)
 	if errors.Is(err, errOutgrown) {
 		// Its pages are dirty again, so this one goes to files.

@@ -57,7 +57,7 @@ func (s *stage) free() {
 // stageMemory runs inside the pause, and takes the last round into the stage. What does not fit there goes
 // straight into the layer, which only costs time.
 func (c *capture) stageMemory(ctx context.Context) (err error) {
-	for r := range chunks(c.memory.round) {
+	for r := range cutAt(widePages, c.memory.round) {
 		if c.stage.fits(r) {
 			err = c.stage.add(c.m.mem, r)
 		} else {

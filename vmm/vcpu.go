@@ -17,10 +17,13 @@ import (
 func (m *Machine) startThreads() {
 	pid, threads := os.Getpid(), make([]int, len(m.cpus.VCPUs))
 	m.gate = newGate(len(threads), func() {
+		self := unix.Gettid()
 		for i, vcpu := range m.cpus.VCPUs {
 			// The flag stops a vCPU that has yet to enter, the signal one that has.
 			vcpu.SetImmediateExit(true)
-			_ = unix.Tgkill(pid, threads[i], unix.SIGURG) // fails only if the thread has ended
+			if threads[i] != self {
+				_ = unix.Tgkill(pid, threads[i], unix.SIGURG) // fails only if the thread has ended
+			}
 		}
 	})
 	for i, vcpu := range m.cpus.VCPUs {

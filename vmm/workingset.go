@@ -2,10 +2,8 @@ package vmm
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 	"io"
-	"reflect"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -26,33 +24,22 @@ type WorkingSet struct {
 // what [Machine.Prefetch] has mapped for it. pagemap is this process's
 // /proc/self/pagemap, which a confined one must be given.
 func (m *Machine) WorkingSet(pagemap io.ReaderAt) (WorkingSet, error) {
-	// Documentation/admin-guide/mm/pagemap.rst. The zero page is neither a file's nor exclusive.
-	const (
-		entryBytes               = 8
-		present, file, exclusive = 1 << 63, 1 << 61, 1 << 56
-	)
 	read, written := dirtylog.NewSet(m.pages()), dirtylog.NewSet(m.pages())
 	err := m.mem.PeekPages(dirtylog.Run{Count: m.pages()}, func(ram []byte) error {
-		start := int64(reflect.ValueOf(ram).Pointer() / dirtylog.PageSize)
-		buffer := make([]byte, 32<<10)
-		for page := 0; page < m.pages(); {
-			entries := buffer[:min(len(buffer), (m.pages()-page)*entryBytes)]
-			if _, err := pagemap.ReadAt(entries, (start+int64(page))*entryBytes); err != nil {
-				return fmt.Errorf("reading which pages the guest has touched: %w", err)
+		return dirtylog.EachPageState(pagemap, ram, func(page int, state dirtylog.PageState) {
+			switch r := (dirtylog.Run{First: page, Count: 1}); {
+			case !state.Present():
+			case state.Private():
+				written.Add(r)
+			default:
+				read.Add(r)
 			}
-			for ; len(entries) > 0; entries, page = entries[entryBytes:], page+1 {
-				switch entry := binary.LittleEndian.Uint64(entries); {
-				case entry&present == 0:
-				case entry&(file|exclusive) == exclusive:
-					written.Add(dirtylog.Run{First: page, Count: 1})
-				default:
-					read.Add(dirtylog.Run{First: page, Count: 1})
-				}
-			}
-		}
-		return nil
+		})
 	})
-	return WorkingSet{Read: slices.Collect(read.Runs()), Written: slices.Collect(written.Runs())}, err
+	if err != nil {
+		return WorkingSet{}, fmt.Errorf("reading which pages the guest has touched: %w", err)
+	}
+	return WorkingSet{Read: slices.Collect(read.Runs()), Written: slices.Collect(written.Runs())}, nil
 }
 
 // Prefetch holds the guest while it maps the pages of set, which costs a tenth
@@ -104,7 +91,7 @@ func (p prefetcher) prefetch(ctx context.Context, set WorkingSet) error {
 }
 
 // avoidHugePages keeps a resumed guest's scattered first writes from costing
-// 2 MiB each. KVM maps logged memory in small pages anyway.
+// 2 MiB each. The snapshot allows them again where it has a long run of zeros.
 func avoidHugePages(mem *dirtylog.Memory) {
 	_ = mem.PeekPages(dirtylog.Run{Count: int(mem.Size() / dirtylog.PageSize)}, func(ram []byte) error {
 		return unix.Madvise(ram, unix.MADV_NOHUGEPAGE) // fails only where there are none

@@ -20,7 +20,10 @@ const (
 	burst = 4200
 )
 
+const beforeTheLog = "writes before any harvest"
+
 var cases = []testCase{
+	{beforeTheLog, small, func(m *machine) error { return m.writes(span(63, 2), stripe{1000, 40, 67}) }},
 	{"first writes", small, func(m *machine) error {
 		return m.writes(span(63, 2), stripe{1000, 40, 67}, span(small-1, 1))
 	}},
@@ -43,6 +46,7 @@ var cases = []testCase{
 	{"the VMM's writes", small, hostWrites},
 	{"a change that is undone", small, undoneChange},
 	{"a running guest", small, runningGuest},
+	{"pages that are written at every harvest", small, hotPages},
 }
 
 // writes has the guest change the pages, and expects just those.
@@ -108,6 +112,18 @@ func undoneChange(m *machine) error {
 		<-m.start(0, pages, value), m.expect(pages),
 		<-m.start(0, pages, m.fresh()), <-m.start(0, pages, value), m.expect(pages),
 	)
+}
+
+// hotPages is the one case in which a [dirtylog.WritableTracker] may leave pages writable. It must still report each
+// write, and may report a page once more after its last.
+func hotPages(m *machine) (err error) {
+	m.endExact()
+	pages := span(100, 80)
+	for range 4 {
+		err = errors.Join(err, m.writes(pages))
+	}
+	_, harvestErr := m.take()
+	return errors.Join(err, harvestErr, m.expect(), m.writes(span(120, 3)))
 }
 
 // runningGuest copies memory as a live snapshot does. Each page is written once in

@@ -72,10 +72,11 @@ type job struct {
 
 // A machine runs the program on each of its vCPUs, which stand still between jobs.
 type machine struct {
-	method dirtylog.Method
-	mem    *dirtylog.Memory
-	view   *dirtylog.View
-	pages  int
+	method   dirtylog.Method
+	mem      *dirtylog.Memory
+	view     *dirtylog.View
+	endExact func()
+	pages    int
 
 	jobs    [vcpuCount]chan job
 	threads sync.WaitGroup

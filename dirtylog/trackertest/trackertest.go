@@ -45,7 +45,12 @@ func (c testCase) check(ctx context.Context, system *kvm.System, method dirtylog
 	m := &machine{method: method, pages: c.pages}
 	err := m.build(ctx, system)
 	if err == nil {
-		err = c.run(m)
+		m.endExact = m.mem.Shadow().KeepExact()
+		// A deferred log is started, so that it is the tracker that a case tries.
+		if c.name != beforeTheLog {
+			_, err = m.take()
+		}
+		err = errors.Join(err, c.run(m))
 	}
 	if err = errors.Join(err, m.close()); err != nil {
 		return fmt.Errorf("%s: %w", c.name, err)

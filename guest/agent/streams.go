@@ -14,7 +14,7 @@ import (
 	"github.com/ramify-vmm/ramify/guest/wire"
 )
 
-const bufferSize = 32 << 10
+const bufferSize = 128 << 10
 
 var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 

@@ -17,9 +17,9 @@ const (
 
 	headerSize  = 6
 	maxPayload  = 4 << 20
-	maxChunk    = 32 << 10 // of a stream, in one frame
-	maxResponse = 64 << 10 // of a guest's last frame, unless its call has a large response
-	readAhead   = 512      // enough to take a small call's frames in one read
+	maxChunk    = 128 << 10 // of a stream, in one frame
+	maxResponse = 64 << 10  // of a guest's last frame, unless its call has a large response
+	readAhead   = 512       // enough to take a small call's frames in one read
 )
 
 type kind byte

@@ -91,10 +91,10 @@ func (c Client) awaitReadOnlyRoot(ctx context.Context) error {
 	}
 }
 
-// A prefixWriter keeps the first maxChunk bytes.
+// A prefixWriter keeps the first maxResponse bytes.
 type prefixWriter []byte
 
 func (w *prefixWriter) Write(p []byte) (int, error) {
-	*w = append(*w, p[:min(len(p), maxChunk-len(*w))]...)
+	*w = append(*w, p[:min(len(p), maxResponse-len(*w))]...)
 	return len(p), nil
 }

@@ -163,9 +163,12 @@ TEXT program<>(SB), NOSPLIT|NOFRAME, $0-0
 	JNE  leaveRing0
 	MOVL $(CR4_PAE|CR4_SSE|CR4_OSXSAVE), AX
 	MOVQ AX, CR4
+
+	// Every component is enabled, as by a kernel. KVM must switch XCR0 at each exit if that differs from the host's.
+	MOVL $0xd, AX
 	XORL CX, CX
-	XORL DX, DX
-	MOVL $XCR0_AVX, AX
+	CPUID
+	XORL CX, CX
 	XSETBV
 	INCL HAS_AVX
 

@@ -102,7 +102,7 @@ func hostRelease(r harness.CLI) string {
 
 func TestDirtyReportsExactlyWhatTouchWrote(t *testing.T) {
 	t.Parallel()
-	for _, tracker := range []string{"bitmap", "manual", "ring", "uffd", "compare"} {
+	for _, tracker := range []string{"bitmap", "manual", "adaptive", "ring", "uffd", "compare"} {
 		t.Run(tracker, func(t *testing.T) {
 			r := shared.For(t)
 			args := []string{"boot", "--workload", "idle", "--mem", "64M", "--tracker", tracker}

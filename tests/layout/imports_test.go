@@ -152,7 +152,7 @@ func TestTheCommandLineLinksLittle(t *testing.T) {
 		case q.ours:
 			fine = q.String() == "kvm" || q.under("cmd/internal/cli", "cmd/internal/interrupt", "cmd/internal/printable", "cmd/internal/tty",
 				"dirtylog", "guest/internal/sparse", "guest/program", "guest/size", "guest/wire", "vmm/api", "vmm/client", "vmm/dirsync", "vmm/internal/ignore", "vmm/daemon/control", "vmm/daemon/settings",
-				"vmm/internal/home", "vmm/internal/osutil", "vmm/internal/subprocess", "vmm/internal/unixsock")
+				"vmm/internal/home", "vmm/internal/osutil", "vmm/internal/subprocess", "vmm/internal/unixsock", "vmm/internal/wsio")
 		default:
 			fine = q.under("golang.org/x/sys", "golang.org/x/sync", "golang.org/x/time/rate", "golang.org/x/term", "golang.org/x/text", "github.com/spf13", "github.com/coder/websocket",
 				"github.com/pelletier/go-toml/v2", "github.com/schollz/progressbar/v3", "github.com/mitchellh/colorstring", "github.com/rivo/uniseg", "github.com/git-pkgs/gitignore")

@@ -5,14 +5,15 @@ package layout
 // and every name the types that it mentions. A method is promised only if it is listed.
 var promised = map[string]string{
 	"vmm": `New Machine.Boot Machine.Agent Machine.Snapshot Machine.Restore Machine.Branch Machine.Pause Machine.Resume
-		Machine.Wait Machine.Console Machine.Close Machine.Devices Machine.Memory Machine.Watch End.Error DeviceBase`,
+		Machine.Wait Machine.Console Machine.Close Machine.Devices Machine.Memory Machine.Watch End.Error DeviceBase
+		ResetLoop.Run ResetLoop.Reset`,
 	"guest":          `Open Save MakeImage Files.Close DirVariable`,
 	"guest/wire":     `Client.Exec Client.Ping Client.Renew Client.ReadFile Client.WriteFile`,
 	"guest/workload": `Parse Build BuildSerial Serial.Do`,
 	"snapshot":       `Open Store.Commit Store.Load Store.TempFile Store.Close Snapshot.Close`,
 	"kvm":            `RunningRequests`,
 
-	"dirtylog":             `Methods MappingTracker PageSize Set.Add Memory.Read Memory.Write`,
+	"dirtylog":             `Adaptive Methods WritableTracker MappingTracker PageSize Set.Add Memory.Read Memory.Write`,
 	"dirtylog/trackertest": `Check`,
 	"dirtylog/trace":       `Read NewWriter Writer.Write`,
 	"vmm/dirty":            `Study.Add Study.Summary Summary.Answers`,

@@ -115,7 +115,7 @@ type CreateRequest struct {
 	MemoryBytes *int64 `json:"memory_bytes,omitempty"`
 	DiskBytes   *int64 `json:"disk_bytes,omitempty"`
 	CPUs        *int   `json:"cpus,omitempty"`
-	// Tracker is bitmap, manual, ring, uffd or compare. The default is that of the
+	// Tracker is bitmap, manual, adaptive, ring, uffd or compare. The default is that of the
 	// VM that the snapshot was taken from, and otherwise bitmap.
 	Tracker string `json:"tracker,omitempty"`
 	// CPU is host, which is the default, or a baseline such as x86-64-v3.

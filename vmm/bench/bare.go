@@ -18,6 +18,7 @@ import (
 	"github.com/ramify-vmm/ramify/dirtylog"
 	"github.com/ramify-vmm/ramify/guest/workload"
 	"github.com/ramify-vmm/ramify/kvm"
+	"github.com/ramify-vmm/ramify/vmm"
 	"github.com/ramify-vmm/ramify/vmm/internal/machine/cpu"
 	"github.com/ramify-vmm/ramify/vmm/internal/machine/loader"
 )
@@ -93,7 +94,8 @@ type spinner struct {
 	life context.Context
 }
 
-func newSpinner(ctx context.Context, system *kvm.System, memory int64) (*spinner, error) {
+// newBareGuest loads the spinning workload guest.
+func newBareGuest(system *kvm.System, memory int64) (*bareVM, error) {
 	program, err := workload.Build(workload.Spec{Kind: workload.Spin}, memory)
 	if err != nil {
 		return nil, err
@@ -110,6 +112,27 @@ func newSpinner(ctx context.Context, system *kvm.System, memory int64) (*spinner
 		return nil, errors.Join(err, b.close())
 	}
 
+	return b, nil
+}
+
+// runOnce runs the guest until its next exit, or a signal.
+func (b *bareVM) runOnce(ctx context.Context, device vmm.Device) error {
+	exit, err := b.cpus.VCPUs[0].Run()
+	switch exit := exit.(type) {
+	case *kvm.MMIOExit:
+		device.Access(ctx, exit.Addr-workload.DeviceAddr, exit.Data, exit.Write)
+	case *kvm.IOExit, nil: // the guest's greeting
+	default:
+		return fmt.Errorf("the bare guest has stopped: %v", exit)
+	}
+	return err
+}
+
+func newSpinner(ctx context.Context, system *kvm.System, memory int64) (*spinner, error) {
+	b, err := newBareGuest(system, memory)
+	if err != nil {
+		return nil, err
+	}
 	s := &spinner{bareVM: b, mailbox: mailbox{workload.NewDevice(b.mem)}, pid: os.Getpid(), returned: make(chan time.Time, 1)}
 	life, end := context.WithCancelCause(ctx)
 	s.life = life
@@ -132,11 +155,9 @@ func newSpinner(ctx context.Context, system *kvm.System, memory int64) (*spinner
 }
 
 func (s *spinner) run() error {
-	vcpu := s.cpus.VCPUs[0]
 	for {
-		exit, err := vcpu.Run()
-		if errors.Is(err, unix.EINTR) {
-			vcpu.SetImmediateExit(false)
+		if err := s.runOnce(s.life, s.Device); errors.Is(err, unix.EINTR) {
+			s.cpus.VCPUs[0].SetImmediateExit(false)
 			if job := s.job.Swap(nil); job != nil {
 				(*job)()
 				s.returned <- time.Now()
@@ -144,16 +165,8 @@ func (s *spinner) run() error {
 			if s.ending.Load() {
 				return nil
 			}
-			continue
 		} else if err != nil {
 			return err
-		}
-		switch exit := exit.(type) {
-		case *kvm.MMIOExit:
-			s.Access(s.life, exit.Addr-workload.DeviceAddr, exit.Data, exit.Write)
-		case *kvm.IOExit: // the guest's greeting
-		default:
-			return fmt.Errorf("the bare guest has stopped: %v", exit)
 		}
 	}
 }

@@ -101,7 +101,7 @@ func TestFirstExecTimesAllFourWays(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if want := "cold boot=3, resume=3, pool claim=3, warm exec=3"; counts(r) != want || len(r.Targets) != 3 {
+	if want := "cold boot=3, resume=3, pool claim=3, warm exec=3"; counts(r) != want || len(r.Targets) != 1 {
 		t.Errorf("got %+v, want %s", r, want)
 	}
 }

@@ -128,6 +128,21 @@ func (f *Fanout) measure(ctx context.Context, s *session, r *Report) error {
 			return nil
 		}})
 	}
+	if !f.needsLinux() && !s.emulated && r.has("go") {
+		program, err := buildEmptyVM(ctx, s.dir)
+		if err != nil {
+			return err
+		}
+		n := nearest(counts, 100)
+		trials = append(trials, trial{emptyVMTime, func(ctx context.Context) error {
+			if err := cmp.Or(s.rest(ctx), warmHost(int64(n)*leastChildCost/2)); err != nil {
+				return err
+			}
+			took, err := startEmptyVMs(ctx, program, n)
+			r.addTime(emptyVMTime, at("children", n), took/time.Duration(n))
+			return err
+		}})
+	}
 	defer f.summarize(r, counts)
 	return s.rounds(ctx, "branching", f.Rounds, trials...)
 }
@@ -195,6 +210,9 @@ func (f *Fanout) summarize(r *Report, counts []int) {
 		r.checkTarget(targetName(few == 10 && many == 1000, "time for each child at %d / at %d", many, few),
 			r.median(timeForEach, at("children", many))/r.median(timeForEach, at("children", few)), times, atMost, 1.5)
 	}
+	hundred := at("children", nearest(counts, 100))
+	r.checkTarget(targetName(slices.Contains(counts, 100), "time for each of %d children / for an empty Go program that makes an empty VM", nearest(counts, 100)),
+		r.median(timeForEach, hundred)/r.median(emptyVMTime, hundred), times, atMost, 1.5)
 	memory, children, bound := f.standard()
 	n := nearest(counts, children)
 	part := func(name string) float64 { return r.median(memoryEach, at("children", n, "part", name)) }

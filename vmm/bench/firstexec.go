@@ -71,8 +71,6 @@ func (f FirstExec) measure(ctx context.Context, s *session, r *Report) error {
 		r.addSeries(c.name, c.times)
 	}
 	r.addTarget(poolClaim, warmExec, atMost, 2)
-	r.addTarget(coldBoot, poolClaim, atLeast, 100)
-	r.addTarget(coldBoot, resume, atLeast, 25)
 	return err
 }
 

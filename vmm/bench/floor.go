@@ -101,6 +101,9 @@ func (f *Floor) stops(ctx context.Context, s *session, r *Report, system *kvm.Sy
 		return err
 	}
 	defer func() { err = errors.Join(err, bare.close()) }()
+	if err := bare.mem.Shadow().Harvest(); err != nil { // which starts the log
+		return err
+	}
 
 	state := bare.cpus.NewState()
 	save := func() error { return cmp.Or(bare.cpus.SaveTime(&state.Time), bare.cpus.Save(state)) }

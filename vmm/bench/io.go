@@ -289,7 +289,7 @@ func (o *IO) summarize(r *Report) {
 	}
 	for _, path := range chart.Groups {
 		rate := func(vmm string) float64 { return r.median(throughput, at("path", path, "vmm", vmm)) }
-		r.checkTarget(path+", ramify / QEMU", rate(ours)/rate(theirs), times, atLeast, 1)
+		r.checkTarget(path+", ramify / QEMU", rate(ours)/rate(theirs), times, atLeast, either(path == diskWrite || path == diskRead, 1.25, 1))
 		for i, bars := range chart.Series {
 			chart.Series[i].Values = append(bars.Values, rate(bars.Name))
 		}

@@ -118,7 +118,7 @@ func (p *Peer) measure(ctx context.Context, s *session, r *Report) error {
 	}
 	if p.needsLinux() {
 		var err error
-		if p.cmdline, err = s.commandLine(ctx, p.guest(waiting, p.standard())); err != nil {
+		if p.cmdline, err = s.kernelArguments(ctx, p.guest(waiting, p.standard())); err != nil {
 			return err
 		}
 	}
@@ -126,8 +126,8 @@ func (p *Peer) measure(ctx context.Context, s *session, r *Report) error {
 	return s.rounds(ctx, "branching", batchCount(p.Rounds), trials...)
 }
 
-// commandLine returns what ramify tells the kernel on this host.
-func (s *session) commandLine(ctx context.Context, g Guest) (string, error) {
+// kernelArguments returns what ramify tells the kernel on this host.
+func (s *session) kernelArguments(ctx context.Context, g Guest) (string, error) {
 	id, err := s.source(ctx, g)
 	if err != nil {
 		return "", err
@@ -295,7 +295,7 @@ func (p *Peer) summarize(r *Report) {
 			r.checkTarget("cold boot to init, ramify / QEMU's microvm", against(bootTime, d), times, atMost, 1)
 		default:
 			r.checkTarget(targetName(d.memory == 2*gib && p.InUse == 250*mib, "%s, QEMU / ramify, %s", childTime, d), 1/against(childTime, d), times, atLeast,
-				map[string]float64{idle: 20, unchanged: 50, rewritten: 5}[d.guest])
+				map[string]float64{idle: 50, unchanged: 50, rewritten: 8}[d.guest])
 		}
 	}
 	for _, c := range []struct{ name, title, series string }{

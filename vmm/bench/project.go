@@ -64,13 +64,6 @@ func (o *IO) measureProject(ctx context.Context, s *session, r *Report) (err err
 	if err := cmp.Or(p.edit(1), p.sync(ctx, p.id, projectFiles)); err != nil {
 		return err
 	}
-	record := func(name string, do func() error) error {
-		took, err := timed(do)
-		if err == nil {
-			r.addTime(name, nil, took)
-		}
-		return err
-	}
 	// Each trial has a new child, so the old side of a diff is a snapshot that no diff has read before.
 	inChild := func(name string, use func(context.Context, testVM) error) trial {
 		return trial{name, func(ctx context.Context) error {
@@ -83,7 +76,7 @@ func (o *IO) measureProject(ctx context.Context, s *session, r *Report) (err err
 	}
 	if err := s.rounds(ctx, "syncing and comparing", o.Rounds,
 		inChild(wholeCopy, func(ctx context.Context, child testVM) error {
-			return record(wholeCopy, func() error {
+			return r.time(wholeCopy, nil, func() error {
 				return s.client.Copy(ctx, client.Location{Path: p.dir}, client.Location{VM: child.id, Path: "/copy"}, client.CopyOptions{})
 			})
 		}),
@@ -91,16 +84,16 @@ func (o *IO) measureProject(ctx context.Context, s *session, r *Report) (err err
 			if err := p.edit(projectFiles / changedFiles); err != nil {
 				return err
 			}
-			return record(syncChanged, func() error { return p.sync(ctx, p.id, changedFiles) })
+			return r.time(syncChanged, nil, func() error { return p.sync(ctx, p.id, changedFiles) })
 		}},
 		inChild(findFiles, func(ctx context.Context, child testVM) error {
-			return cmp.Or(changeInGuest(ctx, child), record(findFiles, func() error {
+			return cmp.Or(changeInGuest(ctx, child), r.time(findFiles, nil, func() error {
 				_, err := child.do(ctx, "find", "/", "-xdev")
 				return err
 			}))
 		}),
 		inChild(diffChanged, func(ctx context.Context, child testVM) error {
-			return cmp.Or(changeInGuest(ctx, child), record(diffChanged, func() error {
+			return cmp.Or(changeInGuest(ctx, child), r.time(diffChanged, nil, func() error {
 				changes, err := s.client.DiffFiles(ctx, api.FileDiffRequest{New: child.id})
 				return checkChanges(changes, changedFiles, err)
 			}))

@@ -138,6 +138,15 @@ func (r *Report) addTime(name string, p point, d time.Duration) {
 	r.add(name, p, micros, float64(d)/float64(time.Microsecond))
 }
 
+// time gives a series the time of do, if that succeeds.
+func (r *Report) time(name string, p point, do func() error) error {
+	took, err := timed(do)
+	if err == nil {
+		r.addTime(name, p, took)
+	}
+	return err
+}
+
 func (r *Report) addSeries(name string, all []time.Duration) {
 	for _, d := range all {
 		r.addTime(name, nil, d)

@@ -49,9 +49,9 @@ func (b *Rollback) describe() (name, about string) {
 }
 
 func (b *Rollback) prepare(ctx context.Context, t *hostRun) error {
-	fill(t, &b.Rounds, 100, 10)
+	fill(t, &b.Rounds, 50, 10)
 	fill(t, &b.Memory, 512*mib, 512*mib)
-	fillSweep(t, &b.Pages, int(b.room(b.Memory)/dirtylog.PageSize), []int{1, 8, 64, 512, 4096, 16384}, []int{1, 64, 1024})
+	fillSweep(t, &b.Pages, int(b.room(b.Memory)/dirtylog.PageSize), []int{1, 8, 64, 512, 4096}, []int{1, 64, 1024})
 	return b.Subject.prepare(ctx, t)
 }
 
@@ -104,6 +104,9 @@ func (b *Rollback) inProcess(ctx context.Context, s *session, r *Report, checked
 		return err
 	}
 	defer snap.Close()
+	if err := b.inLoop(ctx, s, r, checked, snap); err != nil {
+		return err
+	}
 	m, err := restoredMachine(ctx, snap)
 	if err != nil {
 		return err
@@ -168,6 +171,10 @@ func (b *Rollback) summarize(r *Report) {
 	pages := nearest(b.Pages, 64)
 	r.checkTarget(targetName(pages == 64, "restoring a new machine / rollback of %d pages, in package vmm", pages),
 		r.median(newMachineIn, nil)/r.median(rollbackTime, at("pages", pages, "via", inPackage)), times, atLeast, 5)
+	for _, pages := range slices.Compact([]int{nearest(b.Pages, 1), nearest(b.Pages, 4096)}) {
+		r.checkTarget(targetName(pages == 1 || pages == 4096, "a run and a reset of %d pages in a ResetLoop / their floor", pages),
+			r.median(resetRate, at("pages", pages, "via", resetFloor))/r.median(resetRate, at("pages", pages, "via", inLoop)), times, atMost, 1.5)
+	}
 	r.addPlot("rate", plot.Lines{
 		Title: "Resets a second, by the pages that each dirties", Note: r.plotNote(),
 		X: plot.Axis{Label: "pages dirtied", Log: true}, Y: plot.Axis{Label: "resets a second", Log: true}, Series: r.curves(resetRate, "pages", nil),

@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"slices"
 
-	"github.com/ramify-vmm/ramify/guest/program"
 	"github.com/ramify-vmm/ramify/guest/size"
 	"github.com/ramify-vmm/ramify/vmm"
 	"github.com/ramify-vmm/ramify/vmm/api"
@@ -19,6 +18,7 @@ const (
 	maxStoreTag = 10_000
 
 	treeTime, treeBytes = "snapshot ls --tree, as a process", "the output of snapshot ls --tree"
+	listTime, gitTime   = "ramify ls", "git --version"
 	firstResume         = "first resume of a daemon to first response"
 )
 
@@ -58,9 +58,7 @@ func (b *Store) prepare(_ context.Context, t *hostRun) error {
 	fill(t, &b.Tags, 200, 10)
 	fill(t, &b.InUse, 200*mib, 8*mib)
 	fill(t, &b.Rounds, 50, 5)
-	cli, err := program.Find(program.CLI)
-	t.tools = append(t.tools, cli)
-	return err
+	return t.includeCLI("git")
 }
 
 func (b *Store) measure(ctx context.Context, s *session, r *Report) error {
@@ -68,6 +66,9 @@ func (b *Store) measure(ctx context.Context, s *session, r *Report) error {
 		return fmt.Errorf("write %s: %w; ask for less", size.Format(storeScale*b.InUse), err)
 	}
 	defer b.summarize(r)
+	if err := b.startUp(ctx, s, r); err != nil {
+		return err
+	}
 	var requests, resumes []trial
 	for _, scale := range []int{1, storeScale} {
 		dir, err := s.scratch(s.dir, false)
@@ -94,6 +95,21 @@ func (b *Store) measure(ctx context.Context, s *session, r *Report) error {
 	return s.rounds(ctx, "restarting the daemon", (b.Rounds+4)/5, resumes...)
 }
 
+// startUp times the command line as a whole process, beside a small one in C.
+func (b *Store) startUp(ctx context.Context, s *session, r *Report) error {
+	if !r.has("git") {
+		return nil
+	}
+	process := func(name string, c commandLine, arg string) trial {
+		return trial{name, func(ctx context.Context) error {
+			return r.time(name, nil, func() error { _, err := c.run(ctx, arg); return err })
+		}}
+	}
+	git, _ := exec.LookPath("git") // it has just been found
+	defer r.addTarget(listTime, gitTime, atMost, 2)
+	return s.rounds(ctx, "starting processes", 4*b.Rounds, process(listTime, s.commandLine(), "ls"), process(gitTime, commandLine{path: git}, "--version"))
+}
+
 // amongTags fills a store. Its trials use a tag of the same depth, however many there are.
 func (b *Store) amongTags(ctx context.Context, s *session, r *Report, count int) ([]trial, error) {
 	id, err := s.source(ctx, Subject{}.guest(waiting, vmm.MinMemory))
@@ -111,14 +127,11 @@ func (b *Store) amongTags(ctx context.Context, s *session, r *Report, count int)
 			return nil, err
 		}
 	}
-	cli, err := program.Find(program.CLI)
 	tag, where := tags[b.Tags/2], at("tags", count)
 	timeAll := func(ctx context.Context) (err error) {
 		step := func(name string, do func() error) {
 			if err = cmp.Or(err, s.rest(ctx)); err == nil {
-				took, failure := timed(do)
-				r.addTime(name, where, took)
-				err = failure
+				err = r.time(name, where, do)
 			}
 		}
 		var v testVM
@@ -132,15 +145,13 @@ func (b *Store) amongTags(ctx context.Context, s *session, r *Report, count int)
 		step(removeTag, func() error { return s.client.RemoveSnapshot(ctx, made) })
 		step(getStatus, func() error { _, err := s.client.Status(ctx); return err })
 		step(treeTime, func() error {
-			cmd := exec.CommandContext(ctx, cli, "snapshot", "ls", "--tree")
-			cmd.Env = []string{"RAMIFY_HOME=" + s.home()}
-			out, err := cmd.Output()
+			out, err := s.cli(ctx, "snapshot", "ls", "--tree")
 			r.add(treeBytes, where, "KiB", float64(len(out))/1024)
 			return err
 		})
 		return err
 	}
-	return []trial{{where.String(), timeAll}}, err
+	return []trial{{where.String(), timeAll}}, nil
 }
 
 // afterRestart stores a snapshot, and returns the trial that resumes it in a new daemon.

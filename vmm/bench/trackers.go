@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/ramify-vmm/ramify/dirtylog"
@@ -134,6 +135,7 @@ func (k *Trackers) harvests(ctx context.Context, r *Report, m tracked) error {
 			return err
 		})
 	}
+	defer m.Memory().Shadow().KeepExact()() // as in a snapshot
 	// A resumed guest's first writes copy their pages, whatever the tracker.
 	if _, err := write(memoryRange{bytes: k.inUse()}); err != nil {
 		return err
@@ -193,11 +195,19 @@ func (k *Trackers) writer(ctx context.Context, r *Report, m tracked) error {
 		_, pages, err := parseStats(out)
 		return float64(pages) / time.Since(start).Seconds(), err
 	}
+	// The log is started first, since the guest is to be compared with itself.
+	if _, err := m.harvest(); err != nil {
+		return err
+	}
 	if _, err := m.do(ctx, memoryRange{bytes: k.Written}.touch()...); err != nil {
 		return err
 	}
 	alone, err := rate(func() error { return nil })
 	if err != nil {
+		return err
+	}
+	// The first window lets a tracker learn the guest's pages.
+	if _, err := rate(m.Memory().Shadow().Harvest); err != nil {
 		return err
 	}
 	watched, err := rate(m.Memory().Shadow().Harvest)
@@ -215,6 +225,13 @@ func (k *Trackers) summarize(r *Report, names []string) {
 		}
 	}
 	r.addCheck("no tracker misses a page", lost == 0, fmt.Sprintf("%.0f missed", lost))
+	best := math.Inf(1)
+	for _, method := range dirtylog.Methods() {
+		if slowed := r.median(slowdown, at("tracker", method.Name)); !method.NeedsPause && slowed < best {
+			best = slowed
+		}
+	}
+	r.checkTarget("slowdown of a watched writer, with the best tracker that takes a live snapshot", best, times, atMost, 2)
 	chart := plot.Bars{Title: "What a harvest costs", Note: r.plotNote(), Value: plot.Axis{Label: "microseconds", Log: true}, Groups: names}
 	for _, pattern := range []string{idle, inOrder, scattered} {
 		bars := plot.BarSeries{Name: pattern}

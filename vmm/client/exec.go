@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,6 +18,7 @@ import (
 	"github.com/coder/websocket/wsjson"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/internal/wsio"
 )
 
 // removeTimeout bounds the cleaning up after a last command that failed.
@@ -240,9 +242,10 @@ func sendInput(ctx context.Context, conn *websocket.Conn, in io.Reader, window c
 
 func (c *Client) receive(ctx context.Context, conn *websocket.Conn, cmd Command, window <-chan struct{}) (api.Exit, error) {
 	outputs := map[byte]io.Writer{api.Stdout: cmd.Stdout, api.Stderr: cmd.Stderr}
+	var buffer bytes.Buffer
 	for {
-		kind, message, err := conn.Read(ctx)
-		switch {
+		kind, err := wsio.ReadMessage(ctx, conn, &buffer)
+		switch message := buffer.Bytes(); {
 		case err != nil:
 			return api.Exit{}, c.broken(ctx, err)
 		case kind == websocket.MessageText:

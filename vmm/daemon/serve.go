@@ -26,6 +26,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/internal/cgroup"
 	"github.com/ramify-vmm/ramify/vmm/internal/home"
 	"github.com/ramify-vmm/ramify/vmm/internal/hostio"
+	"github.com/ramify-vmm/ramify/vmm/internal/machine/cpu"
 )
 
 var defaultBootTimeout = map[string]time.Duration{doctor.KVM: time.Minute, doctor.Emulated: 5 * time.Minute}
@@ -201,6 +202,9 @@ type environment struct {
 }
 
 func (s startup) run(ctx context.Context, p environment) (err error) {
+	if cpu.Software() {
+		program.RelaxSysmon(time.Millisecond) // no more, since it is what frees the processor of a call that blocks
+	}
 	worker, err := program.Find(program.Worker)
 	if err != nil {
 		return err

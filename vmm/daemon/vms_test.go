@@ -234,7 +234,7 @@ func TestTrackerIsInheritedUnlessAnotherIsAsked(t *testing.T) {
 
 func TestUnknownTrackerIsRefused(t *testing.T) {
 	_, err := openWithoutWorkers(t, serviceConfig{}).vms.Create(t.Context(), api.CreateRequest{Workload: "idle", Tracker: "pml"}, sandbox.CreateOptions{})
-	wantKind(t, err, errs.ErrInvalid, `no tracker "pml": choose one of bitmap, manual, ring, uffd, compare`)
+	wantKind(t, err, errs.ErrInvalid, `no tracker "pml": choose one of bitmap, manual, adaptive, ring, uffd, compare`)
 }
 
 func TestNoPoolServesAnotherTracker(t *testing.T) {

@@ -100,7 +100,7 @@ func writeWhole(path string, write func(io.Writer) error) error {
 		return err
 	}
 	defer func() { _, _ = f.Close(), os.Remove(draft) }() // it has been synced and renamed, or is of no use
-	if err := write(f); err != nil {
+	if err := write(&writeBehind{file: f}); err != nil {
 		return err
 	}
 	if err = f.Sync(); err == nil && nameless {
@@ -115,11 +115,27 @@ func writeWhole(path string, write func(io.Writer) error) error {
 	return dir.Sync()
 }
 
+// A writeBehind sets the disk to work as a file grows, so that little is left for its sync.
+type writeBehind struct {
+	file             *os.File
+	written, started int64
+}
+
+func (w *writeBehind) Write(p []byte) (int, error) {
+	const stride = 8 << 20
+	n, err := w.file.Write(p)
+	if w.written += int64(n); w.written-w.started >= stride {
+		_ = unix.SyncFileRange(int(w.file.Fd()), w.started, w.written-w.started, unix.SYNC_FILE_RANGE_WRITE) // the sync reports a failure
+		w.started = w.written
+	}
+	return n, err
+}
+
 // Import takes in what [Export] wrote, also if it has been decompressed since.
 // It checks all of r, and sends the daemon only what that lacks.
 func Import(ctx context.Context, c *client.Client, r io.Reader, how Arrival) (Transfer, error) {
 	read := &byteCounter{}
-	file := bufio.NewReader(io.TeeReader(r, read))
+	file := bufio.NewReaderSize(io.TeeReader(r, read), 256<<10)
 	var stream io.Reader = file
 	if start, _ := file.Peek(len(zstdMagic)); bytes.Equal(start, zstdMagic) {
 		decoder, err := decompressor(file)
@@ -153,15 +169,16 @@ func (s fileSource) writeManifest(_ context.Context, w io.Writer) error {
 
 func (s fileSource) writeMissing(_ context.Context, w io.Writer, missing map[string]bool) error {
 	for _, part := range s.parts[1:] {
-		to := io.Discard
-		if missing[part.Digest] {
-			to = w
+		err := s.expect(part)
+		if err == nil && !missing[part.Digest] {
+			err = copyPart(s.progress, s.file, part)
+		} else if err == nil { // the daemon checks it
+			if err = snapstream.WriteLabel(w, part); err == nil {
+				_, err = io.CopyN(io.MultiWriter(w, s.progress), s.file, part.Bytes)
+			}
 		}
-		if err := s.expect(part); err != nil {
-			return err
-		}
-		if err := send(to, s.file, part, s.progress); err != nil {
-			return err
+		if err != nil {
+			return snapstream.Cut(err)
 		}
 	}
 	return atEnd(s.file)

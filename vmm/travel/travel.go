@@ -122,12 +122,13 @@ func (t *byteCounter) count() int64 {
 
 // compress writes what fill gives it to w as one frame.
 func compress(w io.Writer, fill func(io.Writer) error) error {
-	encoder, err := zstd.NewWriter(w, zstd.WithEncoderConcurrency(1))
+	encoder, err := zstd.NewWriter(w, zstd.WithEncoderConcurrency(2))
 	if err != nil {
 		return err
 	}
 	// Its ReadFrom would end a block early.
 	if err := fill(struct{ io.Writer }{encoder}); err != nil {
+		encoder.Reset(nil) // which waits for its threads, and writes no end
 		return err
 	}
 	return encoder.Close()
@@ -137,7 +138,7 @@ func decompressor(r io.Reader) (*zstd.Decoder, error) {
 	return zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
 }
 
-// A partSource has the parts of a snapshot from elsewhere. It writes each after its label, and verifies it.
+// A partSource has the parts of a snapshot from elsewhere. It writes each after its label.
 type partSource interface {
 	// writeManifest writes the first part.
 	writeManifest(ctx context.Context, w io.Writer) error

@@ -161,11 +161,32 @@ func (s *server) connectAgent(ctx context.Context, c *call, _ workerrpc.Empty) e
 	}
 	go func() {
 		// A guest that has stopped reading may still have more to say.
-		if _, err := io.Copy(agent, c.conn); err != nil {
+		if _, err := relay(agent, c.conn); err != nil {
 			_, _ = io.Copy(io.Discard, c.conn)
 		}
 		_ = agent.Close() // which ends the copy below
 	}()
-	_, err = io.Copy(c.conn, agent)
+	_, err = relay(c.conn, agent)
 	return err
+}
+
+// relay is [io.Copy] with a buffer that grows to a whole frame of the agent's once a stream fills it. A short call touches
+// little memory, and a long one wakes the guest seldom.
+func relay(to io.Writer, from io.Reader) (total int64, _ error) {
+	for buffer := make([]byte, 4<<10); ; {
+		n, err := from.Read(buffer)
+		if n > 0 {
+			if _, err := to.Write(buffer[:n]); err != nil {
+				return total, err
+			}
+		}
+		if total += int64(n); errors.Is(err, io.EOF) {
+			return total, nil
+		} else if err != nil {
+			return total, err
+		}
+		if n == len(buffer) && n < 256<<10 {
+			buffer = make([]byte, 256<<10)
+		}
+	}
 }

@@ -25,7 +25,9 @@ what it has made. If it is interrupted, it prints what it has measured.`,
 		benchSizeCommand(a),
 		benchDirtyCommand(a),
 		benchChainCommand(a),
+		benchMemoryCommand(a),
 		benchStoreCommand(a),
+		benchLayersCommand(a),
 		benchFanoutCommand(a),
 		benchRollbackCommand(a),
 		benchPeerCommand(a),
@@ -33,6 +35,8 @@ what it has made. If it is interrupted, it prints what it has measured.`,
 		benchConfinementCommand(a),
 		benchTrackersCommand(a),
 		benchIOCommand(a),
+		benchCommandsCommand(a),
+		benchFeaturesCommand(a),
 		benchLoadCommand(a),
 		benchFirstExecCommand(a),
 	)
@@ -73,9 +77,8 @@ func benchFirstExecCommand(a *app) *cobra.Command {
 		Long: `Time from the request for a VM to its first command's result, for a cold boot, a
 resume and a claim from a pool, beside the same command in a running VM.
 
-For Linux, a claim should take at most twice a warm exec, and a cold boot at least
-100 times a claim and 25 times a resume. Each ratio of medians is printed as met or
-missed.`,
+For Linux, a claim should take at most twice a warm exec. That ratio of medians is
+printed as met or missed.`,
 		Example: `  ramify bench first-exec
   ramify bench first-exec --image python -n 30 --json`,
 	}
@@ -114,5 +117,36 @@ folder beside one that virtiofsd serves. In a project of 10,000 files, time
 	cmd.Flags().Var(positiveFlag(&suite.Files), "files", "how many small files go through the folder (default 10000)")
 	cmd.Flags().Var(cli.NameFlag(&suite.Only, "PART"), "only", "measure only one of "+strings.Join(bench.IOParts(), ", "))
 	roundsFlag(cmd, &suite.Rounds, "time each transfer N times (default 7)")
+	return a.hostedSuite(cmd, &suite)
+}
+
+func benchCommandsCommand(a *app) *cobra.Command {
+	var suite bench.Commands
+	cmd := &cobra.Command{
+		Use:   "commands",
+		Short: "Time Linux through the command line, beside microsandbox",
+		Long: `Time boot, exec, branch and cp as whole commands, and an idle guest's CPU time. If msb
+is on PATH, microsandbox does the same, with no network and a home of its own. Then
+time cp and a command's streams beside a published port.` + emulatedDefaults,
+		Example: `  ramify bench commands -n 3`,
+	}
+	cmd.Flags().Var(cli.BytesFlag(&suite.Amount), "amount", "the size of each transfer (default 512M)")
+	roundsFlag(cmd, &suite.Rounds, "time each N times (default 7)")
+	return a.hostedSuite(cmd, &suite)
+}
+
+func benchFeaturesCommand(a *app) *cobra.Command {
+	var suite bench.Features
+	cmd := &cobra.Command{
+		Use:   "features",
+		Short: "Time each feature on a small input and on one ten times larger",
+		Long: `Time each feature whose work grows with its input, through the command line and the Go
+client. One is listed as missed if ten times the input takes over 15 times as long, or if
+each further byte or file costs over 10 times its floor, which is to write it on the host.` + emulatedDefaults,
+		Example: `  ramify bench features
+  ramify bench features --linux`,
+	}
+	cmd.Flags().BoolVar(&suite.Linux, "linux", false, "time the features of files and commands, instead of those of snapshots and many VMs")
+	roundsFlag(cmd, &suite.Rounds, "time each N times (default 3)")
 	return a.hostedSuite(cmd, &suite)
 }

@@ -92,13 +92,43 @@ func benchStoreCommand(a *app) *cobra.Command {
 		Use:   "store",
 		Short: "Time requests by the number of tags, and a daemon's first resume",
 		Long: `Compare requests to a daemon with those to one that has ten times as many tags, and
-the first resume after a daemon's start with that of a snapshot ten times as large.` + emulatedDefaults,
+the first resume after a daemon's start with that of a snapshot ten times as large.
+Time "ramify ls" as a whole process beside "git --version".` + emulatedDefaults,
 		Example: `  ramify bench store
   ramify bench store --tags 20 --in-use 16M -n 5`,
 	}
 	cmd.Flags().Var(positiveFlag(&suite.Tags), "tags", "how many tags the smaller store has (default 200)")
 	cmd.Flags().Var(cli.BytesFlag(&suite.InUse), "in-use", "how much memory the smaller snapshot has in use (default 200M)")
 	roundsFlag(cmd, &suite.Rounds, "make each request N times (default 50)")
+	return a.hostedSuite(cmd, &suite)
+}
+
+func benchMemoryCommand(a *app) *cobra.Command {
+	var suite bench.Memory
+	cmd := &cobra.Command{
+		Use:   "memory",
+		Short: "Time a guest's first use of its memory, beside QEMU and its templates",
+		Long: `Time a booted guest's first write, a child's first read and first write, and a resume.
+QEMU's children come from a template, in processes that were started ahead.` + emulatedDefaults,
+		Example: `  ramify bench memory --in-use 256M`,
+	}
+	cmd.Flags().Var(cli.BytesFlag(&suite.InUse), "in-use", "how much is written and read; a child writes a quarter (default 1G)")
+	roundsFlag(cmd, &suite.Rounds, "time each N times (default 5)")
+	return a.hostedSuite(cmd, &suite)
+}
+
+func benchLayersCommand(a *app) *cobra.Command {
+	var suite bench.Layers
+	cmd := &cobra.Command{
+		Use:   "layers",
+		Short: "Measure what scattered writes add to the store, and time exports beside zstd",
+		Long: `Commit a snapshot after writes in order, evenly spread and at random, and compare its
+time and its size. Then time an export and an import beside zstd on the same bytes.` + emulatedDefaults,
+		Example: `  ramify bench layers --written 4M --exported 128M`,
+	}
+	cmd.Flags().Var(cli.BytesFlag(&suite.Written), "written", "how much is written, among 32 times as much in use (default 16M)")
+	cmd.Flags().Var(cli.BytesFlag(&suite.Exported), "exported", "how much memory the exported snapshot has in use (default 1G)")
+	roundsFlag(cmd, &suite.Rounds, "commit each pattern N times, and export half as often (default 5)")
 	return a.hostedSuite(cmd, &suite)
 }
 
@@ -127,13 +157,14 @@ func benchRollbackCommand(a *app) *cobra.Command {
 		Use:   "rollback",
 		Short: "Count resets a second, by the pages dirtied",
 		Long: `Dirty some pages of a guest, roll it back, and time until it responds: in package vmm,
-beside the restore of a new machine, and through the daemon.` + emulatedDefaults,
+beside the restore of a new machine, and through the daemon. A ResetLoop is timed
+beside its floor.` + emulatedDefaults,
 		Example: `  ramify bench rollback --out results
   ramify bench rollback --pages 64 -n 20`,
 	}
-	cmd.Flags().Var(countsFlag(&suite.Pages), "pages", "the numbers of pages to dirty (default 1,8,64,512,4096,16384)")
+	cmd.Flags().Var(countsFlag(&suite.Pages), "pages", "the numbers of pages to dirty (default 1,8,64,512,4096)")
 	cmd.Flags().Var(cli.BytesFlag(&suite.Memory), "mem", "the guest's memory (default 512M)")
-	roundsFlag(cmd, &suite.Rounds, "time each number N times (default 100)")
+	roundsFlag(cmd, &suite.Rounds, "time each number N times (default 50)")
 	subjectFlags(cmd, &suite.Subject)
 	return a.hostedSuite(cmd, &suite)
 }

@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	bufferSize = 32 << 10
+	bufferSize = 128 << 10
 	// maxUnsized bounds a file that has to be read into memory to learn its size.
 	maxUnsized = 32 << 20
 )

@@ -27,7 +27,7 @@ import (
 const (
 	version, headerSize                = 1, 6
 	kindStdout, kindReply, kindFailure = 6, 9, 10
-	maxChunk                           = 32 << 10
+	maxChunk                           = 128 << 10
 )
 
 func main() {

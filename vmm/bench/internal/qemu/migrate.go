@@ -61,10 +61,12 @@ func (v *VM) call(command string, args arguments, file *os.File) error {
 }
 
 // tune lifts the limit on bandwidth, and asks for the least downtime that QEMU takes.
-func (v *VM) tune() error {
+func (v *VM) tune(c Config) error {
 	return cmp.Or(
 		v.call("qmp_capabilities", arguments{}, nil),
-		v.call("migrate-set-capabilities", arguments{"capabilities": []arguments{{"capability": "events", "state": true}}}, nil),
+		v.call("migrate-set-capabilities", arguments{"capabilities": []arguments{
+			{"capability": "events", "state": true}, {"capability": "x-ignore-shared", "state": c.Template != nil},
+		}}, nil),
 		v.call("migrate-set-parameters", arguments{"max-bandwidth": int64(1) << 40, "downtime-limit": 1}, nil),
 	)
 }
@@ -106,6 +108,12 @@ func (v *VM) Save(file *os.File) (downtime time.Duration, err error) {
 			return downtime, err
 		}
 	}
+}
+
+// SaveTemplate saves all but the memory of a machine with a [Config.Template], which then stays stopped.
+func (v *VM) SaveTemplate(file *os.File) error {
+	_, err := v.migrate("migrate", file)
+	return err
 }
 
 // Load makes an incoming machine go on from what Save wrote.

@@ -54,6 +54,8 @@ type Config struct {
 	Network bool
 	// Folder, if set, is a directory that virtiofsd serves.
 	Folder string
+	// Template, if set, is the file that holds memory. An incoming machine maps it privately.
+	Template *os.File
 	// Incoming makes an empty machine that waits for [VM.Load].
 	Incoming bool
 }
@@ -93,7 +95,7 @@ func Start(ctx context.Context, c Config) (_ *VM, err error) {
 		return nil, err
 	}
 	v.Console, v.messages = bufio.NewReader(v.serial), bufio.NewReader(v.monitor)
-	return v, v.tune()
+	return v, v.tune(c)
 }
 
 func (v *VM) add(args ...string) { v.cmd.Args = append(v.cmd.Args, args...) }
@@ -114,6 +116,9 @@ func (v *VM) describe(c Config) {
 		v.add("-M", "microvm,acpi=on,pit=off,pic=off,rtc=off", "-initrd", path(c.Initramfs), "-append", c.Cmdline,
 			"-global", "virtio-mmio.force-legacy=false", "-device", "virtio-blk-device,drive=disk",
 			"-drive", "id=disk,if=none,format=raw,cache=unsafe,file.locking=off,file="+path(c.Disk))
+	}
+	if c.Template != nil {
+		v.add("-object", fmt.Sprintf("memory-backend-file,id=ram,mem-path=%s,size=%dM,share=%t", path(c.Template), c.Memory>>20, !c.Incoming), "-M", "memory-backend=ram")
 	}
 	if c.Network {
 		v.add("-netdev", "user,id=net,ipv6=off", "-device", "virtio-net-device,netdev=net")

@@ -868,7 +868,7 @@ components:
         memory_bytes: {type: integer, format: int64, nullable: true}
         disk_bytes: {type: integer, format: int64, nullable: true}
         cpus: {type: integer, nullable: true}
-        tracker: {type: string, description: "How written pages are found: bitmap, manual, ring, uffd or compare"}
+        tracker: {type: string, description: "How written pages are found: bitmap, manual, adaptive, ring, uffd or compare"}
         cpu: {type: string, description: "host, x86-64-v2, x86-64-v3 or x86-64-v4"}
         cold: {type: boolean, description: "Uses neither a pool nor a template; with snapshot_tag it boots that snapshot's disk, and takes sizes"}
         no_entrypoint: {type: boolean, description: Does not start a container image's entry point}

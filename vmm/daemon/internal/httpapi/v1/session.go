@@ -1,11 +1,13 @@
 package v1
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
 	"net/http"
 	"slices"
+	"sync"
 	"syscall"
 
 	"github.com/coder/websocket"
@@ -15,6 +17,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/errs"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/httpapi"
 	"github.com/ramify-vmm/ramify/vmm/internal/syncutil"
+	"github.com/ramify-vmm/ramify/vmm/internal/wsio"
 )
 
 // A runner runs the command of a session. streams holds its input and output, its terminal and its signals.
@@ -23,10 +26,12 @@ type runner func(ctx context.Context, req api.ExecRequest, streams wire.Command)
 // A session carries one command over a WebSocket, as api.ExecRequest describes.
 type session struct {
 	socket  *httpapi.WebSocket
-	input   chan []byte
+	input   chan *bytes.Buffer
 	signals chan syscall.Signal
 	resizes chan wire.WindowSize
 }
+
+var messageBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 // serveSession returns an error only if the request is not for a WebSocket.
 func serveSession(w *httpapi.Reply, r *http.Request, run runner) error {
@@ -35,7 +40,7 @@ func serveSession(w *httpapi.Reply, r *http.Request, run runner) error {
 		return err
 	}
 	s := &session{
-		socket: socket, input: make(chan []byte, api.StdinWindow),
+		socket: socket, input: make(chan *bytes.Buffer, api.StdinWindow),
 		signals: make(chan syscall.Signal, api.MaxSignal), resizes: make(chan wire.WindowSize, 1),
 	}
 	req, err := s.readRequest()
@@ -91,8 +96,9 @@ func (s *session) streams(ctx context.Context, req api.ExecRequest) wire.Command
 // A control message that makes no sense ends the command, with the reason.
 func (s *session) listen(command context.Context, cancel context.CancelCauseFunc) {
 	for {
-		kind, message, err := s.socket.Read(s.socket.Context)
-		switch {
+		buffer := messageBuffers.Get().(*bytes.Buffer)
+		kind, err := wsio.ReadMessage(s.socket.Context, s.socket.Conn, buffer)
+		switch message := buffer.Bytes(); {
 		case err != nil:
 			return
 		case kind == websocket.MessageText:
@@ -100,8 +106,9 @@ func (s *session) listen(command context.Context, cancel context.CancelCauseFunc
 				cancel(err)
 			}
 		case len(message) > 0 && message[0] == api.Stdin:
+			buffer.Next(1)
 			select {
-			case s.input <- message[1:]:
+			case s.input <- buffer:
 			case <-command.Done():
 			}
 		}
@@ -134,7 +141,12 @@ func (s *session) control(message []byte) error {
 }
 
 func (s *session) send(stream byte, data []byte) error {
-	return s.socket.Write(s.socket.Context, websocket.MessageBinary, append([]byte{stream}, data...))
+	buffer := messageBuffers.Get().(*bytes.Buffer)
+	defer messageBuffers.Put(buffer)
+	buffer.Reset()
+	buffer.WriteByte(stream)
+	buffer.Write(data)
+	return s.socket.Write(s.socket.Context, websocket.MessageBinary, buffer.Bytes())
 }
 
 // An output is one of a command's two output streams.
@@ -157,27 +169,32 @@ func (o output) Write(p []byte) (n int, err error) {
 type input struct {
 	session *session
 	done    <-chan struct{}
-	rest    []byte
+	rest    *bytes.Buffer // nil between messages
 	ended   bool
 }
 
-func (in *input) Read(p []byte) (int, error) {
-	if len(in.rest) == 0 && !in.ended {
-		select {
-		case in.rest = <-in.session.input:
-		case <-in.done:
-			// Not io.EOF: the command must not take cut input for the whole.
-			return 0, errors.New("the caller has gone")
+// Read joins the messages that have arrived, since each piece wakes the guest.
+func (in *input) Read(p []byte) (n int, _ error) {
+	for n < len(p) && !in.ended && (n == 0 || in.rest != nil || len(in.session.input) > 0) {
+		if in.rest == nil {
+			select {
+			case in.rest = <-in.session.input:
+			case <-in.done:
+				// Not io.EOF: the command must not take cut input for the whole.
+				return n, errors.New("the caller has gone")
+			}
+			in.ended = in.rest.Len() == 0
+			if err := in.session.send(api.StdinTaken, nil); err != nil {
+				return n, err
+			}
 		}
-		in.ended = len(in.rest) == 0
-		if err := in.session.send(api.StdinTaken, nil); err != nil {
-			return 0, err
+		if n += copy(p[n:], in.rest.Next(len(p)-n)); in.rest.Len() == 0 {
+			messageBuffers.Put(in.rest)
+			in.rest = nil
 		}
 	}
-	if in.ended {
+	if n == 0 && in.ended {
 		return 0, io.EOF
 	}
-	n := copy(p, in.rest)
-	in.rest = in.rest[n:]
 	return n, nil
 }
