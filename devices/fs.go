@@ -55,7 +55,7 @@ type FileReply struct {
 	Journal   []byte
 	Compacted bool
 	// FD, unless it is zero, is the file of a request that has a [FileStream]. The device may use it for more
-	// requests of that stream, until its next call.
+	// requests of that stream, until its next call. A pause waits for such a write, as for the disk's, so the file must be local.
 	FD int
 }
 
@@ -205,6 +205,9 @@ func (f *FS) handle(c *chain) (int, error) {
 	if size < fuseInHeaderSize || size > MaxFSMessage {
 		return 0, fmt.Errorf("a request has %d bytes", size)
 	}
+	if n, err := f.serveDirectly(c); n > 0 || err != nil {
+		return n, err
+	}
 	f.buffer = slices.Grow(f.buffer[:0], size)[:size]
 	if err := c.readable.readAt(f.buffer, 0); err != nil {
 		return 0, err
@@ -213,11 +216,6 @@ func (f *FS) handle(c *chain) (int, error) {
 		reply := FUSEReply(f.buffer, syscall.ENOTCONN)
 		reply = reply[:min(len(reply), c.writable.size)]
 		return len(reply), c.writable.writeAt(reply, 0)
-	}
-	if f.direct.serves(f.buffer, fuseRead, f.session) {
-		if n, err := f.direct.read(f.buffer, &c.writable); n > 0 || err != nil {
-			return n, err
-		}
 	}
 	f.call = &fsCall{session: f.session, epoch: f.queue[fsRequestQueue].epoch, request: f.buffer, room: min(c.writable.size, MaxFSMessage)}
 	return 0, errPending
@@ -250,7 +248,9 @@ func (f *FS) callServer() bool {
 			err = server.Load(journal)
 		}
 		if err == nil && call != nil && call.session == session {
-			reply, err = f.serveCall(server, call)
+			reply, err = server.Serve(call.request, call.room)
+			stream, _ := StreamOf(call.request)
+			f.direct = directFile{stream, reply.FD, session}
 		}
 		f.mu.Lock()
 	}
@@ -265,18 +265,4 @@ func (f *FS) callServer() bool {
 		call.done, call.reply = true, reply
 	}
 	return true
-}
-
-func (f *FS) serveCall(server FileServer, call *fsCall) (FileReply, error) {
-	if f.direct.serves(call.request, fuseWrite, call.session) {
-		if data := f.direct.write(call.request, call.room); data != nil {
-			return FileReply{Data: data}, nil
-		}
-	}
-	reply, err := server.Serve(call.request, call.room)
-	f.direct = directFile{}
-	if stream, ok := StreamOf(call.request); ok && err == nil {
-		f.direct = directFile{stream, reply.FD, call.session}
-	}
-	return reply, err
 }

@@ -22,7 +22,10 @@ func StreamOf(request []byte) (_ FileStream, ok bool) {
 		return FileStream{}, false
 	}
 	s := FileStream{le.Uint32(request[fuseOpcode:]), le.Uint64(request[fuseHandle:])}
-	return s, s.opcode == fuseRead || s.opcode == fuseWrite && le.Uint32(request[fuseFileFlags:])&unix.O_APPEND == 0
+	if s.opcode == fuseRead || s.opcode == fuseWrite && le.Uint32(request[fuseFileFlags:])&unix.O_APPEND == 0 {
+		return s, true
+	}
+	return FileStream{}, false
 }
 
 // A directFile is the [FileReply.FD] of the server's latest reply. Whatever it cannot do is left to the server, which
@@ -33,40 +36,35 @@ type directFile struct {
 	session uint64
 }
 
-func (d directFile) serves(request []byte, opcode uint32, session uint64) bool {
-	s, ok := StreamOf(request)
-	return ok && d.fd != 0 && s == d.stream && s.opcode == opcode && session == d.session
-}
-
-// read copies straight from the host's cache into the guest, and returns the size of the reply or zero. It waits for no I/O.
-func (d directFile) read(request []byte, to *buffer) (int, error) {
-	size, n := int(le.Uint32(request[fuseSize:])), 0
-	if size > min(to.size, MaxFSMessage)-fuseOutHeaderSize {
+// serveDirectly copies straight between the guest and the host's cache, and returns the size of its reply or zero.
+func (f *FS) serveDirectly(c *chain) (_ int, err error) {
+	d := f.direct
+	var request [fuseData]byte
+	if d.fd == 0 || d.session != f.session || c.readable.size < fuseData || c.readable.readAt(request[:], 0) != nil {
 		return 0, nil
 	}
-	err := to.Fill(fuseOutHeaderSize, size, func(pieces [][]byte) error {
-		n, _ = unix.Preadv2(d.fd, pieces, int64(le.Uint64(request[fuseOffset:])), unix.RWF_NOWAIT)
-		return nil
-	})
-	if err != nil || n != size {
+	if stream, ok := StreamOf(request[:]); !ok || stream != d.stream {
+		return 0, nil
+	}
+	size, offset, moved := int(le.Uint32(request[fuseSize:])), int64(le.Uint64(request[fuseOffset:])), -1
+	reply, data := FUSEReply(request[:], 0), 0
+	if d.stream.opcode == fuseRead && size <= min(c.writable.size, MaxFSMessage)-len(reply) {
+		data = size
+		err = c.writable.Fill(len(reply), size, func(pieces [][]byte) error {
+			moved, _ = unix.Preadv2(d.fd, pieces, offset, unix.RWF_NOWAIT)
+			return nil
+		})
+	} else if reply = le.AppendUint64(reply, uint64(size)); d.stream.opcode == fuseWrite && size == c.readable.size-fuseData && len(reply) <= c.writable.size {
+		err = f.unlocked(&f.queue[fsRequestQueue], func() {
+			_ = c.readable.Peek(fuseData, size, func(pieces [][]byte) (err error) {
+				moved, err = unix.Pwritev(d.fd, pieces, offset)
+				return err
+			})
+		})
+	}
+	if err != nil || moved != size {
 		return 0, err
 	}
-	reply := FUSEReply(request, 0)
-	le.PutUint32(reply, uint32(fuseOutHeaderSize+size))
-	return fuseOutHeaderSize + size, to.writeAt(reply, 0)
-}
-
-// write returns the reply, or nil. It works on a copy of the data, since a rollback may overtake a slow write.
-func (d directFile) write(request []byte, room int) []byte {
-	const replySize = fuseOutHeaderSize + 8
-	data := request[fuseData:]
-	if room < replySize || len(data) != int(le.Uint32(request[fuseSize:])) {
-		return nil
-	}
-	if n, _ := unix.Pwrite(d.fd, data, int64(le.Uint64(request[fuseOffset:]))); n != len(data) {
-		return nil
-	}
-	reply := le.AppendUint64(FUSEReply(request, 0), uint64(len(data)))
-	le.PutUint32(reply, replySize)
-	return reply
+	le.PutUint32(reply, uint32(len(reply)+data))
+	return len(reply) + data, c.writable.writeAt(reply, 0)
 }

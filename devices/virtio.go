@@ -148,8 +148,11 @@ func (t *transport) Close() {
 	t.pin.disconnect()
 	t.drop(ErrClosed)
 	t.wake()
+	for t.busy {
+		t.changed.Wait()
+	}
 	t.mu.Unlock()
-	if t.between == nil { // else no batch releases the lock, so none is in flight
+	if t.between == nil {
 		t.worker.Wait()
 	}
 }

@@ -21,6 +21,9 @@ const (
 
 	pauseWith, pauseWithout = "pause with a folder", "pause without one"
 	pausesPerRound          = 10
+
+	// guestFree is about what Linux leaves of ioMemory.
+	guestFree = "160M"
 )
 
 // A folderStep is a line for the guest's shell, and how many MiB or files it moves.
@@ -83,7 +86,9 @@ func (o *IO) useFolder(ctx context.Context, r *Report, dir, vmm string, sh shell
 		return err
 	}
 	for _, step := range o.folderSteps() {
-		if _, err := sh(ctx, "echo 3 >/proc/sys/vm/drop_caches"); err != nil {
+		// Free memory is touched first, in the guest and in the host, since both may have given theirs back.
+		_, err := sh(ctx, "echo 3 >/proc/sys/vm/drop_caches"+either(step.unit == "MiB/s", " && dd if=/dev/zero of=/dev/null status=none count=1 bs="+guestFree, ""))
+		if err := cmp.Or(err, warmHost(either(step.name == largeWrite, 2*step.amount*mib, 0))); err != nil {
 			return err
 		}
 		took, err := timedInside(sh, step.line)(ctx)

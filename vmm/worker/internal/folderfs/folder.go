@@ -3,7 +3,9 @@ package folderfs
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sys/unix"
@@ -34,6 +36,21 @@ type folder struct {
 	handleFlags int
 	// overlay says that a file's birth time changes with its first write.
 	overlay bool
+	local   bool
+
+	// known spares most requests a system call for each file that they name.
+	known [256]knownID
+}
+
+// A knownID is the id of a file that was born long enough ago, so that no later one can have its key.
+type knownID struct {
+	key fileKey
+	id  uint64
+}
+
+type fileKey struct {
+	device, inode, kind uint64
+	birth               int64
 }
 
 // openFolder checks or sets the identity.
@@ -66,6 +83,7 @@ func (f *folder) identify(grant *folderrpc.Folder) error {
 	}
 	// The number of the device is left out, since it may change when the host restarts.
 	f.device, f.overlay = root.device(), system.Type == unix.OVERLAYFS_SUPER_MAGIC
+	f.local = slices.Contains([]int64{unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.TMPFS_MAGIC}, system.Type)
 	identity := fmt.Sprintf("%x-%x", f.idOf(f.fd, "", &root.Statx_t), f.birth(&root.Statx_t))
 	if grant.Identity != "" && grant.Identity != identity {
 		return fmt.Errorf("the folder %s, for %s, has been replaced by another of that name", grant.Dir, grant.Path)
@@ -73,6 +91,7 @@ func (f *folder) identify(grant *folderrpc.Folder) error {
 	grant.Identity = identity
 	f.name = grant.Name()
 	f.seed = xxhash.Sum64String(f.name)
+	clear(f.known[:]) // they lack the seed
 	f.id = f.idOf(f.fd, "", &root.Statx_t)
 	return nil
 }
@@ -89,10 +108,18 @@ func (i *info) device() uint64 { return unix.Mkdev(i.Dev_major, i.Dev_minor) }
 // stat describes a name in a directory, or with no name the file itself.
 func (f *folder) stat(fd int, name string) (i info, err error) {
 	err = unix.Statx(fd, name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &i.Statx_t)
-	if err == nil {
-		i.id = f.idOf(fd, name, &i.Statx_t)
+	if err != nil {
+		return i, err
 	}
-	return i, err
+	key, known := fileKey{i.device(), i.Ino, uint64(i.kind()), f.birth(&i.Statx_t)}, &f.known[i.Ino%uint64(len(f.known))]
+	if i.id = known.id; known.key != key {
+		i.id = f.idOf(fd, name, &i.Statx_t)
+		// A name may have gone to another file between the two calls.
+		if name == "" && f.local && key.birth != 0 && time.Since(time.Unix(0, key.birth)) > settleTime {
+			*known = knownID{key, i.id}
+		}
+	}
+	return i, nil
 }
 
 // idOf tells a file from an earlier one with its inode number by the generation in its handle, or else by its birth.

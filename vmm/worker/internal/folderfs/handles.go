@@ -21,7 +21,8 @@ type handle struct {
 	node   uint64
 	access int // as the guest asked
 	folder *folder
-	fd     int // -1 if the file could not be opened again
+	fd     int  // -1 if the file could not be opened again
+	local  bool // a write to it waits for no network and no other program
 }
 
 // open is the one way from a node to a descriptor that can read or write.
@@ -52,6 +53,7 @@ func (s *state) addHandle(f *file, fd, access int) uint64 {
 }
 
 func (s *state) attach(h *handle, f *file, fd int) {
+	h.local = f.folder.local && f.device() == f.folder.device
 	if h.fd, h.folder = fd, f.folder; f.kind() == unix.S_IFREG {
 		s.opened[h.node] = append(s.opened[h.node], h)
 	}

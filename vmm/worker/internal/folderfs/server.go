@@ -133,7 +133,7 @@ func (s *Server) Serve(request []byte, room int) (devices.FileReply, error) {
 	reply.Journal, reply.Compacted = s.takeJournal()
 	// A file that has just been read or written twice in a row is likely to be again.
 	stream, ok := devices.StreamOf(request)
-	if h := s.handles[stream.Handle]; ok && stream == s.stream && h != nil && len(data) > outHeaderSize {
+	if h := s.handles[stream.Handle]; ok && stream == s.stream && h != nil && h.local && len(data) > outHeaderSize {
 		reply.FD = h.fd
 	}
 	s.stream = stream
