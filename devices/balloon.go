@@ -67,6 +67,7 @@ func (b *Balloon) Restore(state BalloonState) error {
 		return err
 	}
 	b.poison = state.Poison
+	b.mirrorAll()
 	return nil
 }
 

@@ -72,7 +72,40 @@ func (t *transport) Write(offset uint64, p []byte) {
 	} else if t.configure != nil {
 		t.configure(offset-regConfig, le.Uint32(p))
 	}
-	t.pin.set(t.regs.InterruptStatus != 0)
+	if offset != regInterruptAck {
+		t.mirrorAll()
+	}
+	t.pin.set(t.mirrorInterrupt())
+}
+
+// Mirror has the device keep what each read of its window would return in page, until it is closed.
+func (t *transport) Mirror(page []byte) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.closed {
+		t.mirror = page
+		t.mirrorAll()
+	}
+}
+
+func (t *transport) mirrorAll() {
+	if t.mirror == nil {
+		return
+	}
+	for offset := uint64(0); offset < regConfig; offset += mmioWidth {
+		le.PutUint32(t.mirror[offset:], t.readRegister(offset))
+	}
+	if t.config != nil {
+		copy(t.mirror[regConfig:], t.config())
+	}
+}
+
+// mirrorInterrupt returns the level of the line, which may rise only once the guest can read why.
+func (t *transport) mirrorInterrupt() bool {
+	if t.mirror != nil {
+		le.PutUint32(t.mirror[regInterruptStatus:], t.regs.InterruptStatus)
+	}
+	return t.regs.InterruptStatus != 0
 }
 
 func (t *transport) readRegister(offset uint64) uint32 {

@@ -93,6 +93,7 @@ type transport struct {
 	pin     pin          // guarded by mu
 	fault   error        // guarded by mu; set while the status has statusNeedsReset
 	faults  chan<- error // guarded by mu; nil once it has been sent to
+	mirror  []byte       // guarded by mu; may be nil
 	resumed bool         // guarded by mu
 	busy    bool         // guarded by mu; the worker is within a batch
 	closed  bool         // guarded by mu
@@ -144,7 +145,7 @@ func (t *transport) Resume() {
 // Close stops the device for good and waits for the work in flight.
 func (t *transport) Close() {
 	t.mu.Lock()
-	t.closed, t.resumed = true, false
+	t.closed, t.resumed, t.mirror = true, false, nil
 	t.pin.disconnect()
 	t.drop(ErrClosed)
 	t.wake()
@@ -217,7 +218,7 @@ func (t *transport) finish(err error) {
 	if err != nil {
 		t.fail(err)
 	}
-	t.pin.set(t.regs.InterruptStatus != 0)
+	t.pin.set(t.mirrorInterrupt())
 }
 
 // A batch holds the lock, for which Pause and the vCPUs wait. It ends once it has
@@ -278,6 +279,7 @@ func (t *transport) fail(cause error) {
 	if t.regs.Status&statusDriverOK != 0 {
 		t.regs.InterruptStatus |= interruptConfig
 	}
+	t.mirrorAll()
 	t.drop(t.fault)
 }
 
@@ -323,6 +325,7 @@ func (t *transport) restore(state VirtioState) error {
 	if state.Status&statusNeedsReset != 0 {
 		t.setFault(fmt.Errorf("the guest's %s driver broke the device before the snapshot", t.name))
 	}
+	t.mirrorAll()
 	t.pin.force(state.InterruptStatus != 0)
 	return nil
 }

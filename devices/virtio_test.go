@@ -314,3 +314,35 @@ func TestRestoreAlwaysDrivesTheLine(t *testing.T) {
 		equal(t, "line", r.wire.level.Load(), status != 0)
 	}
 }
+
+func TestAMirrorHasWhatEachReadReturns(t *testing.T) {
+	b, r, _ := pausedBlock(t, 10*sectorSize)
+	mirror := make([]byte, page)
+	b.Mirror(mirror)
+	check := func(when string) {
+		t.Helper()
+		b.Pause()
+		for offset := range uint64(0x140 / mmioWidth) {
+			if got, want := le.Uint32(mirror[offset*mmioWidth:]), r.get(offset*mmioWidth); got != want {
+				t.Errorf("%s, register %#x is %#x and its mirror %#x", when, offset*mmioWidth, want, got)
+			}
+		}
+		b.Resume()
+	}
+	check("at first")
+	r.submit(r.give(make([]byte, blockHeaderSize)), r.room(sectorSize+1))
+	await(t, "the interrupt", r.wire.raised)
+	check("with an interrupt pending")
+	b.Pause()
+	pending := b.Save()
+	r.set(regInterruptAck, interruptUsed)
+	check("once it is acknowledged")
+	r.submit(r.give([]byte{0}))
+	await(t, "the interrupt of the fault", r.wire.raised)
+	check("after a fault")
+	r.set(regStatus, 0)
+	check("after a reset")
+	b.Pause()
+	must(t, b.Restore(pending))
+	equal(t, "the restored interrupt", le.Uint32(mirror[regInterruptStatus:]), interruptUsed)
+}

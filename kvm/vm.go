@@ -11,6 +11,7 @@ import (
 const (
 	pageSize         = 4096
 	memLogDirtyPages = 1 // KVM_MEM_LOG_DIRTY_PAGES
+	memReadOnly      = 2 // KVM_MEM_READONLY
 )
 
 // VM is a virtual machine. Its methods, but for Close, may run concurrently.
@@ -38,12 +39,21 @@ func (vm *VM) Capability(c Capability) (int, error) {
 // SetMemory makes mem the guest's memory at gpa, or deletes the slot if mem is
 // empty. mem must be whole pages from mmap, and stay mapped while the slot exists.
 func (vm *VM) SetMemory(slot uint32, gpa uint64, mem []byte, logDirty bool) error {
-	region := memoryRegion{slot: slot, gpa: gpa, size: uint64(len(mem))}
+	if logDirty {
+		return vm.setMemory(slot, gpa, mem, memLogDirtyPages)
+	}
+	return vm.setMemory(slot, gpa, mem, 0)
+}
+
+// SetReadOnlyMemory is [VM.SetMemory] for memory to which each write is an [MMIOExit].
+func (vm *VM) SetReadOnlyMemory(slot uint32, gpa uint64, mem []byte) error {
+	return vm.setMemory(slot, gpa, mem, memReadOnly)
+}
+
+func (vm *VM) setMemory(slot uint32, gpa uint64, mem []byte, flags uint32) error {
+	region := memoryRegion{slot: slot, flags: flags, gpa: gpa, size: uint64(len(mem))}
 	if len(mem) > 0 {
 		region.memory = &mem[0]
-	}
-	if logDirty {
-		region.flags = memLogDirtyPages
 	}
 	vm.mu.Lock()
 	defer vm.mu.Unlock()

@@ -43,15 +43,16 @@ type virtioDevice interface {
 	device
 	NotifyFault(chan<- error)
 	UseEventFD(*os.File)
+	Mirror(page []byte)
 }
 
 // A board is the devices of a machine, and the routes to them.
 type board struct {
-	console    *devices.Console
-	serial     *devices.Serial
-	genID      *devices.GenID
-	virtio     []virtioDevice // by slot
-	ioEventFDs *ioEventFDs    // may be nil
+	console   *devices.Console
+	serial    *devices.Serial
+	genID     *devices.GenID
+	virtio    []virtioDevice // by slot
+	fastPaths *fastPaths     // may be nil
 	// These are also in virtio.
 	vsock   *devices.Vsock
 	block   *devices.Block
@@ -124,7 +125,7 @@ func (m *Machine) acpiTables() []byte {
 func (b *board) mmio(ctx context.Context, addr uint64, p []byte, write bool) {
 	if slot := (addr - virtioBase) / windowSize; slot < uint64(len(b.virtio)) {
 		access(b.virtio[slot], addr%windowSize, p, write)
-		b.ioEventFDs.count(int(slot), addr, b.virtio[slot])
+		b.fastPaths.count(int(slot), addr, b.virtio[slot])
 	} else if slot := (addr - DeviceBase) / windowSize; slot < uint64(len(b.custom)) {
 		b.custom[slot].Access(ctx, addr%windowSize, p, write)
 	} else if !write {

@@ -41,9 +41,9 @@ type Config struct {
 	// Folders is for ramify's own worker. It gives a booting guest the device behind [Machine.SetFileServer].
 	Folders bool
 
-	// IOEventFDs is likewise. It lets the disk and the folders each keep a thread once they are busy, and with it one
-	// of the scheduler's processors, so GOMAXPROCS should exceed the vCPUs by four.
-	IOEventFDs bool
+	// FastPaths is likewise. It spares a busy device most of its exits. The disk and the folders then each keep a thread,
+	// and with it one of the scheduler's processors, so GOMAXPROCS should exceed the vCPUs by four.
+	FastPaths bool
 
 	// KVM is an open /dev/kvm that outlives the machine and its branches. By
 	// default each machine opens its own.

@@ -97,10 +97,15 @@ func (m *Machine) build() (err error) {
 	}
 	m.disk = cow.New(m.config.TempFile)
 	m.undo = append(m.undo, m.cpus.Close, m.disk.Close)
-	m.board = newBoard(wiring{mem: m.mem, disk: m.disk, modules: &m.modules, link: m.config.newLink()}, m.line, func() { m.affinity.set(false) }, m.config.Devices)
-	if m.config.IOEventFDs {
-		m.board.ioEventFDs = &ioEventFDs{m.vm, make([]atomic.Int64, len(slots))}
+	var fast *fastPaths
+	if m.config.FastPaths {
+		if fast, err = newFastPaths(m.vm); err != nil {
+			return err
+		}
+		m.undo = append(m.undo, fast.close)
 	}
+	m.board = newBoard(wiring{mem: m.mem, disk: m.disk, modules: &m.modules, link: m.config.newLink()}, m.line, func() { m.affinity.set(false) }, m.config.Devices)
+	m.board.fastPaths = fast
 	m.startThreads()
 	codecsWarm.Do(func() { warmUpCodecs(m.cpus) })
 	return nil

@@ -117,7 +117,7 @@ func (s *server) start() (net.Listener, error) {
 	}
 	s.link = netstack.New(&s.broker)
 	s.machine, err = vmm.New(vmm.Config{
-		Memory: s.config.Memory, CPUs: s.config.CPUs, Tracker: tracker, KVM: system, Folders: true, IOEventFDs: true,
+		Memory: s.config.Memory, CPUs: s.config.CPUs, Tracker: tracker, KVM: system, Folders: true, FastPaths: true,
 		Network:  func() vmm.Link { return s.link },
 		TempFile: takeFiles(nil),
 		Devices: []func(*dirtylog.Memory) vmm.Device{func(mem *dirtylog.Memory) vmm.Device {
