@@ -209,7 +209,7 @@ func (d *driver) settle() {
 // interrupt waits for the line, acknowledges, and returns the interrupt status.
 func (d *driver) interrupt() uint32 {
 	d.t.Helper()
-	for !d.wire.level.Load() {
+	for pulsed := false; !pulsed && (d.device.edge || !d.wire.level.Load()); pulsed = d.device.edge {
 		await(d.t, "an interrupt", d.wire.raised)
 	}
 	status := d.get(regInterruptStatus)

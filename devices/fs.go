@@ -75,7 +75,8 @@ type fsCall struct {
 	reply          FileReply
 }
 
-// FS is a virtio file system device. It is a [Device]. Without a server, it fails each request with ENOTCONN.
+// FS is a virtio file system device. It is a [Device] whose line is edge-triggered.
+// Without a server, it fails each request with ENOTCONN.
 type FS struct {
 	transport
 	direct directFile // belongs to the worker
@@ -98,7 +99,7 @@ func NewFS(mem *dirtylog.Memory, line Line, tag string) *FS {
 	copy(config, tag)
 	config = le.AppendUint32(config, fsQueues-1)
 	f.start(mem, line, model{
-		name: "file system", id: fsDeviceID, queues: fsQueues, queueSize: maxQueueSize,
+		name: "file system", id: fsDeviceID, queues: fsQueues, queueSize: maxQueueSize, edge: true,
 		serve: f.exchange, config: func() []byte { return config }, halt: f.endSession, between: f.callServer,
 	})
 	return f

@@ -75,7 +75,7 @@ func (t *transport) Write(offset uint64, p []byte) {
 	if offset != regInterruptAck {
 		t.mirrorAll()
 	}
-	t.pin.set(t.mirrorInterrupt())
+	t.interrupt(offset == regQueueReady) // which may have been a fault
 }
 
 // Mirror has the device keep what each read of its window would return in page, until it is closed.
@@ -98,14 +98,6 @@ func (t *transport) mirrorAll() {
 	if t.config != nil {
 		copy(t.mirror[regConfig:], t.config())
 	}
-}
-
-// mirrorInterrupt returns the level of the line, which may rise only once the guest can read why.
-func (t *transport) mirrorInterrupt() bool {
-	if t.mirror != nil {
-		le.PutUint32(t.mirror[regInterruptStatus:], t.regs.InterruptStatus)
-	}
-	return t.regs.InterruptStatus != 0
 }
 
 func (t *transport) readRegister(offset uint64) uint32 {

@@ -48,6 +48,8 @@ type model struct {
 	queues   int
 	// queueSize is the most descriptors in each. The default is half of maxQueueSize.
 	queueSize uint32
+	// edge says that its line is edge-triggered. It is then pulsed for each interrupt, acknowledged or not.
+	edge bool
 
 	// serve does one bounded batch of work. An error means a broken driver.
 	serve func() error
@@ -208,9 +210,10 @@ func (t *transport) finish(err error) {
 	if errors.Is(err, errWithdrawn) {
 		err = nil
 	}
+	anyDue := false
 	for i := range t.queue {
 		due, ringErr := t.queue[i].interruptDue(t.regs.Features)
-		if due {
+		if anyDue = anyDue || due; due {
 			t.regs.InterruptStatus |= interruptUsed
 		}
 		err = errors.Join(err, ringErr)
@@ -218,7 +221,17 @@ func (t *transport) finish(err error) {
 	if err != nil {
 		t.fail(err)
 	}
-	t.pin.set(t.mirrorInterrupt())
+	t.interrupt(anyDue || err != nil)
+}
+
+// interrupt follows each change of the interrupt status. The line rises only once the guest can read why.
+func (t *transport) interrupt(fresh bool) {
+	if t.mirror != nil {
+		le.PutUint32(t.mirror[regInterruptStatus:], t.regs.InterruptStatus)
+	}
+	if t.pin.set(t.regs.InterruptStatus != 0 && (fresh || !t.edge)); t.edge {
+		t.pin.set(false)
+	}
 }
 
 // A batch holds the lock, for which Pause and the vCPUs wait. It ends once it has
@@ -326,7 +339,7 @@ func (t *transport) restore(state VirtioState) error {
 		t.setFault(fmt.Errorf("the guest's %s driver broke the device before the snapshot", t.name))
 	}
 	t.mirrorAll()
-	t.pin.force(state.InterruptStatus != 0)
+	t.pin.force(state.InterruptStatus != 0 && !t.edge) // an edge is in the saved controllers
 	return nil
 }
 

@@ -101,7 +101,7 @@ func virtioResources(slot int) acpi.Virtio {
 	if gsi > lastGSI {
 		gsi = serialGSI - (gsi - lastGSI)
 	}
-	return acpi.Virtio{Addr: virtioBase + uint64(slot)*windowSize, Size: windowSize, GSI: gsi}
+	return acpi.Virtio{Addr: virtioBase + uint64(slot)*windowSize, Size: windowSize, GSI: gsi, Edge: slot == fsSlot}
 }
 
 // DeviceFaults delivers the first fault of each virtio device that the guest breaks, or

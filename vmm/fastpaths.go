@@ -18,7 +18,7 @@ const (
 	firstMirrorSlot = 2
 )
 
-// fastPaths spare a guest two of the three exits to user space that each request to a busy device costs. Its registers
+// fastPaths spare a guest most of the three exits to user space that each request to a busy device costs. Its registers
 // are read from a read-only page, and its notifications go to an ioeventfd. A snapshot needs to know of neither:
 // the device keeps the page current, and looks at all of its queues when it resumes.
 type fastPaths struct {
@@ -43,13 +43,20 @@ func (f *fastPaths) count(slot int, addr uint64, d virtioDevice) {
 	if f == nil || addr%windowSize != devices.NotifyOffset || f.notifications[slot].Add(1) != busyAfter {
 		return
 	}
-	page := f.mirrors[slot*windowSize:][:windowSize]
+	window, page := addr-devices.NotifyOffset, f.mirrors[slot*windowSize:][:windowSize]
 	d.Mirror(page)
-	_ = f.vm.SetReadOnlyMemory(uint32(firstMirrorSlot+slot), addr-devices.NotifyOffset, page)
+	_ = f.vm.SetReadOnlyMemory(uint32(firstMirrorSlot+slot), window, page)
 	if !slots[slot].ioEventFD {
 		return
 	}
 	if event, err := f.vm.IOEventFD(addr); err == nil {
 		d.UseEventFD(event)
+	}
+	if !virtioResources(slot).Edge {
+		return
+	}
+	// Nobody need hear of an acknowledgement, and KVM keeps the eventfd.
+	if event, err := f.vm.IOEventFD(window + devices.AcknowledgeOffset); err == nil {
+		_ = event.Close()
 	}
 }

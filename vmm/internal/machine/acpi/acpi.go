@@ -37,7 +37,8 @@ type Machine struct {
 // Virtio is a virtio-mmio device, whose window lies below 4 GiB.
 type Virtio struct {
 	Addr, Size uint64
-	GSI        uint32 // level-triggered
+	GSI        uint32
+	Edge       bool // or else it is level-triggered
 }
 
 // Tables returns the tables for m, to be placed at the guest-physical address

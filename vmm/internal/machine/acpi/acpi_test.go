@@ -15,7 +15,7 @@ var le = binary.LittleEndian
 func testMachine(cpus int) Machine {
 	return Machine{
 		CPUs: cpus, SerialGSI: 16, GenIDAddr: 0xff000, GenIDGSI: 17,
-		Virtio: []Virtio{{0xd000_0000, 0x1000, 18}, {0xd000_1000, 0x1000, 19}},
+		Virtio: []Virtio{{0xd000_0000, 0x1000, 18, false}, {0xd000_1000, 0x1000, 19, true}},
 	}
 }
 
@@ -102,7 +102,7 @@ func TestDSDT(t *testing.T) {
 		{"power-off", "_S5_", "12 05 02 0a05 00"},
 		{"COM1", "_CRS", "11 16 0a13 4701f803f8030108 890600 01 01 10000000 7900"},
 		{"the first virtio device", "_CRS", "11 1a 0a17 86090001 000000d0 00100000 890600 01 01 12000000 7900"},
-		{"the second", "_CRS", "11 1a 0a17 86090001 001000d0 00100000 890600 01 01 13000000 7900"},
+		{"an edge-triggered one", "_CRS", "11 1a 0a17 86090001 001000d0 00100000 890600 03 01 13000000 7900"},
 		{"VMGenID's address", "ADDR", "12 08 02 0c00f00f00 00"},
 		{"VMGenID's edge", "_CRS", "11 0e 0a0b 890600 03 01 11000000 7900"},
 		{"VMGenID's notification", "_EVT", "01 86 5647454e 0a80"},

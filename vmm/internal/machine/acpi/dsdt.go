@@ -25,11 +25,15 @@ func serial(gsi uint32) aml {
 }
 
 func virtio(index int, v Virtio) aml {
+	trigger := level
+	if v.Edge {
+		trigger = edge
+	}
 	return device(fmt.Sprintf("V%03X", index),
 		name("_HID", text("LNRO0005")),
 		name("_UID", integer(uint64(index))),
 		name("_CCA", integer(1)),
-		name("_CRS", resources(memory32(uint32(v.Addr), uint32(v.Size)), interrupt(v.GSI, level))),
+		name("_CRS", resources(memory32(uint32(v.Addr), uint32(v.Size)), interrupt(v.GSI, trigger))),
 	)
 }
 

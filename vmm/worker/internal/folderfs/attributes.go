@@ -80,7 +80,7 @@ func (s *Server) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOu
 			}, unix.AT_EMPTY_PATH)
 		}
 		if err == nil {
-			f.info, err = f.folder.stat(f.fd, "")
+			err = f.read(f.fd, "")
 			s.describe(&f.info, &out.Attr)
 		}
 		return err

@@ -105,10 +105,14 @@ type info struct {
 func (i *info) kind() uint32   { return uint32(i.Mode) & unix.S_IFMT }
 func (i *info) device() uint64 { return unix.Mkdev(i.Dev_major, i.Dev_minor) }
 
+// read leaves the id as it is.
+func (i *info) read(fd int, name string) error {
+	return unix.Statx(fd, name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &i.Statx_t)
+}
+
 // stat describes a name in a directory, or with no name the file itself.
 func (f *folder) stat(fd int, name string) (i info, err error) {
-	err = unix.Statx(fd, name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &i.Statx_t)
-	if err != nil {
+	if err := i.read(fd, name); err != nil {
 		return i, err
 	}
 	key, known := fileKey{i.device(), i.Ino, uint64(i.kind()), f.birth(&i.Statx_t)}, &f.known[i.Ino%uint64(len(f.known))]

@@ -29,8 +29,7 @@ func (s *state) locate(id uint64, change bool) (f file, err error) {
 	// An open file may have no name. This does not go for a directory, which may have been moved out of its folder.
 	if open := s.opened[id]; open != nil {
 		f = file{fd: open[0].fd, borrowed: true, folder: open[0].folder}
-		f.info, err = f.folder.stat(f.fd, "")
-		f.id = id
+		f.id, err = id, f.read(f.fd, "")
 	} else if f, err = s.follow(id); errors.Is(err, unix.ESTALE) {
 		f, err = s.foundInRetry(id)
 	}
