@@ -7,7 +7,10 @@ import (
 
 // The registers in a virtio device's window by which its driver announces requests, and acknowledges an interrupt.
 // A device whose line is edge-triggered works without the latter.
-const NotifyOffset, AcknowledgeOffset = regQueueNotify, regInterruptAck
+const (
+	NotifyOffset      = regQueueNotify
+	AcknowledgeOffset = regInterruptAck
+)
 
 // A wakeup tells a device's worker that there may be work. Those that come while it works count as one.
 type wakeup struct {

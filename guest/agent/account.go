@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/ramify-vmm/ramify/guest/wire"
 )
 
 // An account is whom a command runs as.
@@ -40,10 +42,10 @@ func findAccount(spec, etc string) (account, error) {
 	}
 	a := account{credential: new(syscall.Credential), name: entry[name], home: cmp.Or(entry[home], "/")}
 	if !parseID(entry[id], &a.credential.Uid) {
-		return a, fmt.Errorf("there is no user %.64q in the guest's /etc/passwd", user)
+		return a, unknownAccount(fmt.Sprintf("there is no user %.64q in the guest's /etc/passwd", user))
 	}
 	if !parseID(gid, &a.credential.Gid) {
-		return a, fmt.Errorf("there is no group %.64q in the guest's /etc/group", gid)
+		return a, unknownAccount(fmt.Sprintf("there is no group %.64q in the guest's /etc/group", gid))
 	}
 	// As under Docker, a set-group-ID program cannot shed the primary group.
 	a.credential.Groups = []uint32{a.credential.Gid}
@@ -55,6 +57,11 @@ func findAccount(spec, etc string) (account, error) {
 	}
 	return a, nil
 }
+
+type unknownAccount string
+
+func (e unknownAccount) Error() string { return string(e) }
+func (unknownAccount) Unwrap() error   { return wire.ErrUnknownUser }
 
 func parseID(text string, id *uint32) bool {
 	n, err := strconv.ParseUint(text, 10, 32)

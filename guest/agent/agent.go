@@ -34,6 +34,8 @@ type commandGroup interface {
 // An agent is the [wire.Handler] of a guest.
 type agent struct {
 	files
+	places
+	processes
 	jobs    jobTable
 	python  python
 	image   wire.Image
@@ -55,11 +57,13 @@ type agent struct {
 }
 
 func newAgent(m machine, id *identity, children *reaper, newGroup func() (commandGroup, error)) *agent {
-	return &agent{
+	a := &agent{
 		python:  python{program: "python3", lock: make(chan struct{}, 1)},
 		machine: m, identity: id, children: children, newGroup: newGroup,
 		shutdowns: make(chan shutdown, 1), bootTime: uptime(),
 	}
+	a.places.image, a.agent = &a.image, a
+	return a
 }
 
 func (a *agent) Ping() wire.Info {

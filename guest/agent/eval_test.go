@@ -51,7 +51,7 @@ func TestPingTellsOfTheWarmInterpreter(t *testing.T) {
 	g.agent.python.program = dir + "/python"
 	must(t, os.WriteFile(dir+"/numpy.py", []byte("__version__ = '0.stub'"), 0o644),
 		os.WriteFile(dir+"/python", []byte("#!/bin/sh\nPYTHONPATH=${0%/*} exec python3 \"$@\""), 0o755))
-	want := wire.Info{PID: os.Getpid(), Language: "go", Capabilities: []wire.Capability{wire.CanStop, wire.CanCheckpoint, wire.CanEntrypoint, wire.CanTrees, wire.CanMount}}
+	want := wire.Info{PID: os.Getpid(), Language: "go", Capabilities: []wire.Capability{wire.CanStop, wire.CanCheckpoint, wire.CanEntrypoint, wire.CanTrees, wire.CanMount, wire.CanProcesses, wire.CanPlaces, wire.CanUsage}}
 	if got, err := g.Ping(t.Context()); !reflect.DeepEqual(got, want) || err != nil {
 		t.Errorf("cold: got %+v, %v", got, err)
 	}

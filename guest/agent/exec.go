@@ -92,6 +92,8 @@ type process struct {
 	isInit    bool      // it is process 1 of that
 	// notice says why the command was killed.
 	notice string
+	// signal is the one that has ended it, unless that was the agent's own doing.
+	signal unix.Signal
 }
 
 // start has a command join the entry point's namespace, if that runs. Otherwise asInit gives it one of its own.
@@ -222,6 +224,7 @@ var terminatingSignals = []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, u
 // explain interprets the end of a command that the agent did not kill.
 func (p *process) explain(status unix.WaitStatus) wire.Result {
 	result := wire.Result{Code: exitCode(status)}
+	p.signal = max(status.Signal(), 0)
 	switch how, asked := rebootSignals[status.Signal()]; {
 	case p.isInit && asked:
 		p.agent.shutDown(how)

@@ -14,6 +14,9 @@ import (
 	"github.com/ramify-vmm/ramify/guest/internal/sparse"
 )
 
+// tempPrefix begins the name of a file that is about to replace another.
+const tempPrefix = ".ramify-"
+
 func statOf(info fs.FileInfo) *syscall.Stat_t { return info.Sys().(*syscall.Stat_t) }
 
 // replaceFile gives path the content of r, or else leaves it as it was. A new file gets perm.
@@ -33,7 +36,7 @@ func replaceFile(path string, r io.Reader, perm fs.FileMode) error {
 	}
 
 	dir, _ := filepath.Split(path)
-	temp, err := os.CreateTemp(dir+".", ".ramify-")
+	temp, err := os.CreateTemp(dir+".", tempPrefix)
 	if err != nil && old != nil && !errors.Is(err, unix.ENOSPC) {
 		return overwrite(path, r, perm)
 	}

@@ -123,7 +123,8 @@ func (s *streams) start(cmd wire.Command, tasks *sync.WaitGroup) {
 	for _, out := range s.outputs {
 		tasks.Go(out.run)
 	}
-	switch {
+	switch _, open := cmd.Stdin.(openInput); {
+	case open:
 	case s.stdin != nil:
 		tasks.Go(func() {
 			_ = copyStream(s.stdin, cmd.Stdin)

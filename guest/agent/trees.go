@@ -22,10 +22,14 @@ import (
 // owner returns nil for root by default, so that a set-group-ID directory still passes its group on.
 func (a *agent) owner(spec string) (*filetree.Owner, error) {
 	user, err := findAccount(cmp.Or(spec, a.image.User), "/etc")
-	if err != nil || user.credential == nil {
-		return nil, err
+	return ownerOf(user), err
+}
+
+func ownerOf(user account) *filetree.Owner {
+	if user.credential == nil {
+		return nil
 	}
-	return &filetree.Owner{UID: int(user.credential.Uid), GID: int(user.credential.Gid)}, nil
+	return &filetree.Owner{UID: int(user.credential.Uid), GID: int(user.credential.Gid)}
 }
 
 func (a *agent) Put(ctx context.Context, to wire.Destination, r io.Reader) error {

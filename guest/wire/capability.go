@@ -26,9 +26,18 @@ const CanTrees Capability = "trees"
 // CanMount is the capability behind [Client.MountFolders].
 const CanMount Capability = "folders"
 
+// CanProcesses is the capability behind the calls of [Processes].
+const CanProcesses Capability = "processes"
+
+// CanPlaces is the capability behind the calls of [Places].
+const CanPlaces Capability = "places"
+
+// CanUsage is the capability behind [Client.Usage].
+const CanUsage Capability = "usage"
+
 // capabilities are those of this release's agent.
 func capabilities() []Capability {
-	return []Capability{CanStop, CanCheckpoint, CanEntrypoint, CanTrees, CanMount}
+	return []Capability{CanStop, CanCheckpoint, CanEntrypoint, CanTrees, CanMount, CanProcesses, CanPlaces, CanUsage}
 }
 
 // ErrUnsupported matches the error of a call that the guest's agent is too old for.
@@ -38,7 +47,9 @@ var ErrUnsupported = errors.New("the guest's agent is from an earlier release")
 // fails without any effect. Only such a failure costs the round trip that asks for the list.
 func (c Client) doIfCapable(ctx context.Context, need Capability, cl call) error {
 	err := c.do(ctx, cl)
-	if failure, ok := errors.AsType[*GuestError](err); !ok || failure.Errno != 0 {
+	// Such an agent closes on unread input, and its response may be lost with that.
+	reset := cl.input != nil && errors.Is(err, ErrBroken)
+	if failure, ok := errors.AsType[*GuestError](err); !reset && (!ok || failure.Errno != 0) {
 		return err
 	}
 	if info, pingErr := c.Ping(ctx); pingErr != nil || slices.Contains(info.Capabilities, need) {

@@ -33,6 +33,7 @@ type call struct {
 	stdout, stderr io.Writer
 	signals        <-chan syscall.Signal
 	resizes        <-chan WindowSize
+	item           func(payload []byte) error
 }
 
 // outlivesConnection reports whether only a cancel frame stops a request.
@@ -135,6 +136,12 @@ func (x *exchange) runStreams(ctx context.Context) error {
 			x.deliver(ctx, x.stderr, payload)
 		case kindCredit:
 			credit.grant()
+		case kindItems:
+			if x.item == nil {
+				return fmt.Errorf("%w: unexpected items", ErrProtocol)
+			} else if err := x.item(payload); err != nil {
+				return err
+			}
 		case kindResponse:
 			return decode(payload, x.response)
 		case kindFailure:

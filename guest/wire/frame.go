@@ -39,6 +39,7 @@ const (
 	kindCredit
 	kindResponse
 	kindFailure
+	kindItems
 )
 
 // Requests.
@@ -75,6 +76,21 @@ const (
 	kindWriteTree
 	kindFreeze
 	kindMountFolders
+	kindStartProcess
+	kindAttachProcess
+	kindListProcesses
+	kindWriteProcess
+	kindSignalProcess
+	kindResizeProcess
+	kindStatPlace
+	kindMakeDir
+	kindMovePlace
+	kindRemovePlace
+	kindListPlace
+	kindReadPlace
+	kindWritePlace
+	kindWatchPlace
+	kindUsage
 )
 
 // A framer carries frames over one connection. Any goroutine may send; one at a time may receive.

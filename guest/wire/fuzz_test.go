@@ -27,6 +27,8 @@ func idOf(job Job, err error) ([]string, error) { return []string{job.ID}, err }
 
 func unshown[T any](_ T, err error) ([]string, error) { return nil, err }
 
+func ignore[T any](T) error { return nil }
+
 func input() io.Reader { return strings.NewReader("in") }
 
 // calls has each method of [Client].
@@ -81,6 +83,23 @@ var calls = map[string]probe{
 		return TreeClient{c}.WriteTree(ctx, "a", "", input(), out)
 	}),
 
+	"StartProcess": func(ctx context.Context, c Client, out io.Writer) ([]string, error) {
+		return unshown(ProcessClient{c}.StartProcess(ctx, Launch{Command: anyCommand}, Attachment{func(int, bool) error { return nil }, out, out}))
+	},
+	"ListProcesses": plain(func(ctx context.Context, c Client, _ io.Writer) error {
+		return ProcessClient{c}.ListProcesses(ctx, ignore)
+	}),
+	"WritePlace": func(ctx context.Context, c Client, _ io.Writer) ([]string, error) {
+		return unshown(PlaceClient{c}.WritePlace(ctx, Place{}, nil, input()))
+	},
+	"ListPlace": plain(func(ctx context.Context, c Client, _ io.Writer) error {
+		return PlaceClient{c}.ListPlace(ctx, Place{}, 1, ignore)
+	}),
+	"WatchPlace": plain(func(ctx context.Context, c Client, _ io.Writer) error {
+		return PlaceClient{c}.WatchPlace(ctx, Place{}, WatchOptions{}, ignore)
+	}),
+	"Usage": func(ctx context.Context, c Client, _ io.Writer) ([]string, error) { return unshown(c.Usage(ctx)) },
+
 	"Freeze":         plain(func(ctx context.Context, c Client, _ io.Writer) error { return TreeClient{c}.Freeze(ctx) }),
 	"MountFolders":   plain(func(ctx context.Context, c Client, _ io.Writer) error { return c.MountFolders(ctx, []Mount{{}}) }),
 	"SetClock":       plain(func(ctx context.Context, c Client, _ io.Writer) error { return c.SetClock(ctx) }),
@@ -129,6 +148,7 @@ func FuzzClient(f *testing.F) {
 		} {
 			f.Add(uint8(i), streams, uint8(kindResponse), messageFrame(f, kindResponse, m)[headerSize:])
 		}
+		f.Add(uint8(i), []byte{}, uint8(kindItems), messageFrame(f, kindItems, (&Entry{Path: escapes, Attributes: []string{"a=b"}}).fields)[headerSize:])
 		f.Add(uint8(i), []byte{}, uint8(kindFailure), messageFrame(f, kindFailure, (&GuestError{escapes, syscall.EIO}).fields)[headerSize:])
 	}
 

@@ -22,12 +22,15 @@ type Handler interface {
 	Stop(grace time.Duration)
 	CheckpointDisk() error
 	MountFolders(wanted []Mount) error
+	Usage() (Usage, error)
 	Exec(ctx context.Context, cmd Command) (Result, error)
 	Eval(ctx context.Context, code string) (Evaluation, error)
 	Jobs
 	Entrypoints
 	Files
 	Trees
+	Processes
+	Places
 }
 
 // Serve handles the one call on conn, and closes it. The handler's errors go to the host;
@@ -101,6 +104,13 @@ func (s *session) dispatch(ctx context.Context, h Handler, payload []byte) (mess
 		return s.file(ctx, h, payload)
 	case kindPut, kindListTree, kindReadTree, kindWriteTree, kindFreeze:
 		return nil, s.tree(ctx, h, payload)
+	case kindStartProcess, kindAttachProcess, kindListProcesses, kindWriteProcess, kindSignalProcess, kindResizeProcess:
+		return s.process(ctx, h, payload)
+	case kindStatPlace, kindMakeDir, kindMovePlace, kindRemovePlace, kindListPlace, kindReadPlace, kindWritePlace, kindWatchPlace:
+		return s.place(ctx, h, payload)
+	case kindUsage:
+		usage, err := h.Usage()
+		return usage.fields, err
 	default:
 		return nil, fmt.Errorf("the guest's agent is too old for request %d; `ramify restart VM` boots its disk with the current one", s.kind)
 	}

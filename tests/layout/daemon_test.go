@@ -10,7 +10,8 @@ import (
 
 // daemonLayers orders the packages under vmm/daemon/internal. Each imports only those of later layers.
 var daemonLayers = [][]string{
-	{"httpapi/v1", "httpapi/sandkiln"},
+	{"httpapi/v1", "httpapi/sandkiln", "httpapi/e2b"},
+	{"httpapi/connect", "interpreter"},
 	{"filediff", "housekeeping"},
 	{"guests"},
 	{"sandbox"},

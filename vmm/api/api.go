@@ -65,6 +65,8 @@ type Status struct {
 	UptimeSecs int64 `json:"uptime_secs"`
 	// Listen is the TCP address, if there is one.
 	Listen string `json:"listen,omitempty"`
+	// E2B is the URL of E2B's API, if that is served.
+	E2B string `json:"e2b,omitempty"`
 	// Protections are those that new VMs get.
 	Protections []Protection `json:"protections"`
 	// Warnings describe what is missing, stray or damaged in the home and the store.

@@ -90,3 +90,9 @@ type Item struct {
 	Bytes int64  `json:"bytes"`
 	Error string `json:"error,omitempty"`
 }
+
+// LeaseRequest is the body of POST /v1/lease, whose response lasts until the caller goes away.
+// The VMs and the tags whose names begin with Prefix are then removed.
+type LeaseRequest struct {
+	Prefix string `json:"prefix"`
+}

@@ -177,6 +177,8 @@ type BranchRequest struct {
 	Replace bool `json:"replace,omitempty"`
 	// Mode is live (the default), diff or full.
 	Mode string `json:"mode,omitempty"`
+	// DiskOnly keeps the files but not the memory, so that whatever starts from the snapshot boots.
+	DiskOnly bool `json:"disk_only,omitempty"`
 	// Verify compares the snapshot with the paused VM, byte for byte.
 	Verify bool `json:"verify,omitempty"`
 	// Wait, if false, responds once the snapshot is taken, with [SnapshotWriting].

@@ -13,6 +13,8 @@ type Secret struct {
 	Value string `json:"value,omitempty"`
 	// ID is chosen by the daemon. VMs that inherit a secret have the same one.
 	ID string `json:"id,omitempty"`
+	// Header, unless empty, is set to the value in every request to those hosts, and the guest gets no placeholder.
+	Header string `json:"header,omitempty"`
 }
 
 // A StoredSecret is an item of GET /v1/secrets.

@@ -19,6 +19,7 @@ func All() []Suite {
 		&Trackers{},
 		&IO{},
 		&Commands{},
+		&E2B{},
 		&Features{}, &Features{Linux: true},
 		&Load{Guest: Guest{Workload: waiting}, Cycles: 500, Concurrency: 16},
 		&Load{Cycles: 100, Concurrency: 4},

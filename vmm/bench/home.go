@@ -77,7 +77,11 @@ func (s *session) scratch(parent string, inMemory bool) (string, error) {
 func (s *session) home() string { return filepath.Join(s.dir, "home") }
 
 func (s *session) settings() settings.Config {
-	return settings.Config{Home: s.home(), Host: doctor.KVM, BootTimeout: commandTimeout, Unconfined: s.unconfined}
+	cfg := settings.Config{Home: s.home(), Host: doctor.KVM, BootTimeout: commandTimeout, Unconfined: s.unconfined, TokenFile: s.tokenFile}
+	if s.tokenFile != "" {
+		cfg.Listen, cfg.E2B = "127.0.0.1:0", "127.0.0.1:0"
+	}
+	return cfg
 }
 
 func (s *session) startDaemon(ctx context.Context) error {

@@ -29,6 +29,7 @@ type session struct {
 	// The rest is for a session with a daemon of its own.
 	dir                  string // for any file
 	emulated, unconfined bool
+	tokenFile            string                        // if set, the daemon serves both of its APIs on loopback
 	named                int                           // by newTag
 	undo                 []func(context.Context) error // what tearDown does, last first
 }

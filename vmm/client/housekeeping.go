@@ -1,7 +1,10 @@
 package client
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
+	"io"
 	"net/http"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
@@ -29,4 +32,19 @@ func (c *Client) Prune(ctx context.Context, req api.PruneRequest) (api.Removal, 
 // RemoveMany removes VMs by their labels or their state. Its failures are like those of [Client.Prune].
 func (c *Client) RemoveMany(ctx context.Context, req api.RemoveRequest) (api.Removal, error) {
 	return call[api.Removal](ctx, c, http.MethodPost, route("remove"), req)
+}
+
+// Lease ties the VMs and the tags whose names begin with a prefix to this call: once ctx ends, or this process
+// does, the daemon removes them. It calls held when that is so. If the daemon ends first, they stay.
+func (c *Client) Lease(ctx context.Context, prefix string, held func()) error {
+	body, _ := json.Marshal(api.LeaseRequest{Prefix: prefix}) // a string always encodes
+	req, err := c.request(ctx, http.MethodPost, route("lease"), bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	return c.streamResponse(req, func(r io.Reader) error {
+		held()
+		_, err := io.Copy(io.Discard, r)
+		return err
+	})
 }

@@ -1,31 +1,43 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"strings"
 
+	"github.com/ramify-vmm/ramify/snapshot/repair"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/httpapi"
 	"github.com/ramify-vmm/ramify/vmm/daemon/settings"
+	"github.com/ramify-vmm/ramify/vmm/internal/osutil"
 )
 
 // The listeners' names, in the log and on both sides of the relay.
 const (
 	unixListener = "unix"
 	tcpListener  = "tcp"
+	e2bListener  = "e2b"
 )
 
-// access is how callers on TCP get in. Its address is empty if there are to be none.
+var settingOf = map[string]string{tcpListener: "listen", e2bListener: "e2b"}
+
+// e2bTokenName is the file in the home that holds the token for E2B's API, if the settings give none.
+const e2bTokenName = "e2b.token"
+
+// access is how callers on TCP get in.
 type access struct {
-	address string
-	guard   httpapi.Guard
-	tls     *tls.Config // may be nil
+	// addresses and guards are by the listener's name.
+	addresses map[string]string
+	guards    map[string]httpapi.Guard
+	tls       *tls.Config // may be nil
 }
 
 // readAccess checks the settings that open the daemon to others, and reads their files.
@@ -35,25 +47,25 @@ func readAccess(cfg settings.Config) (a access, err error) {
 			return a, fmt.Errorf("allow-path: %s is not a directory", dir)
 		}
 	}
+	var guard httpapi.Guard
 	switch {
 	case (cfg.TLSCert == "") != (cfg.TLSKey == ""):
 		return a, errors.New("--tls-cert and --tls-key come together")
-	case cfg.Listen == "":
+	case cfg.Listen == "" && cfg.E2B == "":
 		return a, nil
 	case cfg.NoAuth && cfg.TokenFile != "":
 		return a, errors.New("--no-auth and --token-file contradict each other; set only one, be it by flag, variable or file")
-	case cfg.NoAuth && !onLoopback(cfg.Listen):
-		return a, fmt.Errorf("--no-auth needs a loopback address such as 127.0.0.1, and %s is none; give --token-file instead", cfg.Listen)
-	case cfg.NoAuth:
-		a.guard.Loopback = true
-	case cfg.TokenFile == "":
-		return a, errors.New("--listen needs --token-file, or on loopback --no-auth")
-	default:
+	case cfg.TokenFile != "":
 		token, err := api.ReadToken(cfg.TokenFile)
 		if err != nil {
 			return a, err
 		}
-		a.guard.TokenDigest = httpapi.Digest(token)
+		guard.TokenDigest = httpapi.Digest(token)
+	case cfg.Listen == "":
+	case !cfg.NoAuth:
+		return a, errors.New("--listen needs --token-file, or on loopback --no-auth")
+	case !onLoopback(cfg.Listen):
+		return a, fmt.Errorf("--no-auth needs a loopback address such as 127.0.0.1, and %s is none; give --token-file instead", cfg.Listen)
 	}
 	if cfg.TLSCert != "" {
 		pair, err := tls.LoadX509KeyPair(cfg.TLSCert, cfg.TLSKey)
@@ -63,9 +75,34 @@ func readAccess(cfg settings.Config) (a access, err error) {
 		// HTTP/2 has no WebSockets, and the relay passes on plain HTTP/1.1.
 		a.tls = &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
 	}
-	a.guard.Subdomains = a.tls == nil && onLoopback(cfg.Listen)
-	a.address = literal(cfg.Listen)
+	a.addresses, a.guards = map[string]string{}, map[string]httpapi.Guard{}
+	if cfg.E2B != "" {
+		a.addresses[e2bListener], a.guards[e2bListener] = literal(cfg.E2B), guard
+	}
+	if cfg.Listen != "" {
+		guard.Loopback, guard.Subdomains = cfg.NoAuth, a.tls == nil && onLoopback(cfg.Listen)
+		a.addresses[tcpListener], a.guards[tcpListener] = literal(cfg.Listen), guard
+	}
 	return a, nil
+}
+
+// keepE2BToken gives E2B's listener a token if the daemon has none, since that API always asks for a key.
+func (a access) keepE2BToken(home string) error {
+	if guard, served := a.guards[e2bListener]; !served || guard.TokenDigest != nil {
+		return nil
+	}
+	path := filepath.Join(home, e2bTokenName)
+	if !repair.Exists(path) {
+		if err := osutil.WriteFile(path, func(f *os.File) error {
+			_, err := f.WriteString(rand.Text() + "\n")
+			return cmp.Or(err, f.Chmod(0o600))
+		}); err != nil {
+			return fmt.Errorf("store the token for --e2b: %w", err)
+		}
+	}
+	token, err := api.ReadToken(path)
+	a.guards[e2bListener] = httpapi.Guard{TokenDigest: httpapi.Digest(token)}
+	return err
 }
 
 // literal keeps a resolver from deciding where localhost is.
@@ -82,9 +119,9 @@ func onLoopback(address string) bool {
 }
 
 // listen also returns the API's URL. TLS ends here, so its key never enters the emulated host.
-func (a access) listen(ctx context.Context) (l net.Listener, url string, err error) {
-	if l, err = new(net.ListenConfig).Listen(ctx, "tcp", a.address); err != nil {
-		return nil, "", fmt.Errorf("%w; choose another address for --listen", err)
+func (a access) listen(ctx context.Context, name string) (l net.Listener, url string, err error) {
+	if l, err = new(net.ListenConfig).Listen(ctx, "tcp", a.addresses[name]); err != nil {
+		return nil, "", fmt.Errorf("%w; choose another address for --%s", err, settingOf[name])
 	}
 	if a.tls == nil {
 		return l, "http://" + l.Addr().String(), nil

@@ -10,9 +10,11 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/guests"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/housekeeping"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/httpapi"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/httpapi/e2b"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/httpapi/sandkiln"
-	"github.com/ramify-vmm/ramify/vmm/daemon/internal/httpapi/v1"
+	v1 "github.com/ramify-vmm/ramify/vmm/daemon/internal/httpapi/v1"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/metrics"
+	"github.com/ramify-vmm/ramify/vmm/internal/syncutil"
 )
 
 // serveAPI serves the HTTP dialects until ctx ends or a shutdown request has succeeded. It
@@ -39,14 +41,23 @@ func (s *services) serveAPI(ctx context.Context, counts *metrics.Metrics, named 
 			Status: status, Created: counts.Created, AuthEnabled: s.cfg.Guards[tcpListener].TokenDigest != nil,
 		}),
 	}
-	for _, dialect := range dialects {
-		for _, route := range dialect.Routes {
-			counts.AddRoute(route.Pattern)
-		}
-	}
+	tasks := syncutil.NewTasks()
+	defer tasks.Stop()
 	var listeners []httpapi.Listener
 	for name, l := range named {
-		listeners = append(listeners, httpapi.Listener{Listener: l, Name: name, Guard: s.cfg.Guards[name], Dialects: dialects})
+		spoken := dialects
+		if name == e2bListener {
+			spoken = []httpapi.Dialect{e2b.Dialect(e2b.Config{
+				VMs: s.vms, Guests: calls, Pools: s.pools, Catalog: s.catalog, Images: s.images, Secrets: s.secrets, Tasks: tasks,
+				PublicPorts: s.cfg.E2BPublicPorts || onLoopback(s.cfg.E2B),
+			})}
+		}
+		for _, dialect := range spoken {
+			for _, route := range dialect.Routes {
+				counts.AddRoute(route.Pattern)
+			}
+		}
+		listeners = append(listeners, httpapi.Listener{Listener: l, Name: name, Guard: s.cfg.Guards[name], Dialects: spoken})
 	}
 	return httpapi.Serve(ctx, httpapi.Config{Observe: counts.ObserveRequest, Log: s.cfg.log}, listeners...)
 }

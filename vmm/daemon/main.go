@@ -35,7 +35,7 @@ func Main(ctx context.Context, notify func(string)) error {
 	}
 	cfg := req.Config
 	if req.Action == control.Foreground {
-		cfg.Notify, cfg.Log = notify, os.Stderr
+		cfg.Notify, cfg.Output, cfg.Log = notify, os.Stdout, os.Stderr
 		return serve(ctx, cfg, func() {})
 	}
 

@@ -17,6 +17,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/errs"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/events"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/httpapi"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/httpapi/e2b"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/images"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/metrics"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/record"
@@ -86,19 +87,23 @@ func serve(ctx context.Context, cfg settings.Config, ready func()) (err error) {
 		here.network = hostio.LoopbackOnly(here.network)
 	}
 	facts := []any{"pid", os.Getpid(), "host", s.Status.Host, "socket", filepath.Join(cfg.Home, home.SocketName)}
-	if tcp.address != "" {
-		l, url, err := tcp.listen(ctx)
+	if err := tcp.keepE2BToken(cfg.Home); err != nil {
+		return err
+	}
+	urls := map[string]string{}
+	for name := range tcp.addresses {
+		l, url, err := tcp.listen(ctx, name)
 		if err != nil {
 			return err
 		}
 		defer l.Close()
-		here.listeners[tcpListener], s.Guards = accept.Retrying(l), map[string]httpapi.Guard{tcpListener: tcp.guard}
-		s.Status.Listen, facts = url, append(facts, "listen", url)
-		s.Port = l.Addr().(*net.TCPAddr).AddrPort().Port()
+		here.listeners[name], urls[name], facts = accept.Retrying(l), url, append(facts, settingOf[name], url)
+		s.Ports = append(s.Ports, l.Addr().(*net.TCPAddr).AddrPort().Port())
 		if tcp.tls == nil && !onLoopback(l.Addr().String()) {
-			log.Warn("without --tls-cert, the token crosses the network in the clear", "listen", url)
+			log.Warn("without --tls-cert, the token crosses the network in the clear", settingOf[name], url)
 		}
 	}
+	s.Guards, s.Status.Listen, s.Status.E2B = tcp.guards, urls[tcpListener], urls[e2bListener]
 	here.ready = func() error {
 		if err := errors.Join(updateMeta(cfg.Home, s.found, s.Meta), ctx.Err()); err != nil {
 			return err
@@ -109,6 +114,9 @@ func serve(ctx context.Context, cfg settings.Config, ready func()) (err error) {
 		// From a signal on, commands wait for the next daemon instead of reaching this one.
 		context.AfterFunc(ctx, func() { _ = lock.retract() }) // release reports its error
 		log.Info("the daemon is ready", facts...)
+		if cfg.Output != nil && s.Status.E2B != "" {
+			fmt.Fprint(cfg.Output, e2b.Variables(s.Status.E2B, s.Guards[e2bListener]))
+		}
 		ready()
 		return nil
 	}
@@ -126,7 +134,7 @@ type startup struct {
 	found   home.Meta // as the home had it
 	Status  api.Status
 	NoLinux string
-	Port    uint16 // of the TCP listener, if any
+	Ports   []uint16 // of the TCP listeners
 	// Guards has no entry for the socket, which only its owner can open.
 	Guards map[string]httpapi.Guard
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/foreground"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/history"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/httpapi/sandkiln"
-	"github.com/ramify-vmm/ramify/vmm/daemon/internal/httpapi/v1"
+	v1 "github.com/ramify-vmm/ramify/vmm/daemon/internal/httpapi/v1"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/images"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/launcher"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/network"
@@ -136,7 +136,7 @@ func openServices(ctx context.Context, cfg serviceConfig) (_ *services, err erro
 		Dir: in(poolsName), QueueTimeout: cmp.Or(cfg.QueueTimeout, defaultQueueTimeout),
 		Launcher: s.launcher, Catalog: s.catalog, Events: &s.events, Drain: &s.drain, Foreground: &s.foreground, Log: log,
 	}, s.repairs)
-	s.network = network.New(cfg.network, s.secrets, cfg.Port, log)
+	s.network = network.New(cfg.network, s.secrets, cfg.Ports, log)
 	s.vms = sandbox.New(sandbox.Config{
 		MaxSandboxes: s.maxSandboxes(), OwnerTag: v1.WorkspaceTag,
 		Records: s.records, Store: s.store, Disks: s.disks, Catalog: s.catalog, Launcher: s.launcher, Pools: s.pools, Network: s.network,

@@ -298,3 +298,27 @@ func TestDeadlineRulesAndPortsChangeWhileAVMRuns(t *testing.T) {
 		t.Errorf("got %+v", e)
 	}
 }
+
+func TestEveryCallFindsAVMThatKeepsFallingIdle(t *testing.T) {
+	r := newTestDaemon(t, serviceConfig{network: hostio.LoopbackOnly(hostio.LocalNetwork())})
+	port := r.boot(api.CreateRequest{Name: "w", Network: api.Network{Publish: []string{"80"}}}).Ports[0]
+	want := r.state("w", "1M")
+	r.suspendIdle("w")
+	if _, err := r.vms.Create(t.Context(), api.CreateRequest{Workload: "idle", Network: api.Network{Publish: []string{port.Host.String() + ":80"}}}, sandbox.CreateOptions{}); err == nil {
+		t.Error("the idle VM has given its port up")
+	}
+	// The pauses make the calls meet each step of a suspension.
+	for pause := range 30 {
+		if got := r.state("w"); got != want {
+			t.Fatalf("its memory is %s, want %s", got, want)
+		}
+		time.Sleep(time.Duration(pause) * time.Millisecond)
+	}
+	if ports := r.record("w").Ports; ports[0] != port {
+		t.Errorf("its port has moved from %v to %v", port, ports)
+	}
+	r.boot(api.CreateRequest{Name: "asked"})
+	r.suspend("asked", "")
+	_, err := r.guests().Exec(t.Context(), "asked", wire.Command{Args: []string{"verify"}})
+	wantKind(t, err, errs.ErrConflict, "is suspended")
+}

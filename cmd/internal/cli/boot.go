@@ -36,11 +36,26 @@ func (a *App) addBootFlags(cmd *cobra.Command, b *bootFlags) {
 
 // addShapeFlags adds the flags by which a boot matches a pool.
 func addShapeFlags(cmd *cobra.Command, workload *string, memory, disk **int64, cpus **int) {
+	addBootSizeFlags(cmd, memory, disk, cpus)
+	cmd.Flags().Var(NameFlag(workload, "SPEC"), "workload", "run the workload guest instead of Linux: idle, spin, touch:SIZE, churn:SIZE or random:SIZE")
+}
+
+func addBootSizeFlags(cmd *cobra.Command, memory, disk **int64, cpus **int) {
 	f := cmd.Flags()
 	f.Var(SizeFlag(memory), "mem", "memory, from 64M to 64G; it costs nothing until touched (default 512M)")
 	f.Var(countFlag(cpus), "cpus", "number of vCPUs (default 1)")
 	f.Var(SizeFlag(disk), "disk", "size of the disk (default 4G, or more if the image needs it)")
-	f.Var(NameFlag(workload, "SPEC"), "workload", "run the workload guest instead of Linux: idle, spin, touch:SIZE, churn:SIZE or random:SIZE")
+}
+
+// completeRequest pulls the image if need be, and then reads the files that the flags name.
+func completeRequest(ctx context.Context, a *App, c *client.Client, req *api.CreateRequest) error {
+	if err := a.ensureImage(ctx, c, req.Image); err != nil {
+		return err
+	}
+	if err := a.prependEnvFiles(&req.Env); err != nil {
+		return err
+	}
+	return a.readSecrets(&req.Network)
 }
 
 // create boots one VM and calls use with it.
@@ -55,13 +70,7 @@ func (a *App) create(ctx context.Context, flags bootFlags, use func(*client.Clie
 		kernel = f
 	}
 	return a.Connected(ctx, func(c *client.Client) error {
-		if err := a.ensureImage(ctx, c, flags.request.Image); err != nil {
-			return err
-		}
-		if err := a.prependEnvFiles(&flags.request.Env); err != nil {
-			return err
-		}
-		if err := a.readSecrets(&flags.request.Network); err != nil {
+		if err := completeRequest(ctx, a, c, &flags.request); err != nil {
 			return err
 		}
 		vm, err := createWithCopies(ctx, a, c, flags, kernel)

@@ -28,7 +28,8 @@ daemon. On the emulated host they cannot outlive it, so they are suspended.
 A flag overrides its environment variable, which overrides the settings file.`,
 		Example: `  ramify serve
   ramify serve --host kvm --snapshot-root /mnt/fast/ramify
-  ramify serve --listen :8889 --token-file token --tls-cert cert.pem --tls-key key.pem`,
+  ramify serve --listen :8889 --token-file token --tls-cert cert.pem --tls-key key.pem
+  ramify serve --e2b 127.0.0.1:3000`,
 		Args:        Arity(0, 0),
 		Annotations: map[string]string{replacesProcess: "yes"},
 		RunE: func(*cobra.Command, []string) error {

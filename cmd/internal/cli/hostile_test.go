@@ -157,7 +157,7 @@ func TestAGuestsTextCarriesNoControlCodes(t *testing.T) {
 func TestEveryCommandIsTriedWithControlCodes(t *testing.T) {
 	// These show nothing of a guest's, or only errors, which all commands print in one place.
 	others := []string{
-		"bench", "completion", "help", "doctor", "selftest", "version", "guest-files", "serve",
+		"bench", "completion", "help", "doctor", "selftest", "version", "guest-files", "serve", "mcp",
 		"image pull", "snapshot export", "snapshot import", "snapshot push", "snapshot pull",
 	}
 	tried := slices.AppendSeq(others, maps.Keys(responses))

@@ -12,9 +12,13 @@ import (
 
 // addNetworkFlags adds the flags of every command that makes VMs. The daemon judges their values.
 func addNetworkFlags(cmd *cobra.Command, n *api.Network) {
+	cmd.Flags().VarP(textsFlag(&n.Publish, "HOST:GUEST"), "publish", "p", "publish a TCP port on loopback, or on ADDRESS:HOST:GUEST; GUEST alone takes any free port")
+	addEgressFlags(cmd, n, "public, or as inherited")
+}
+
+func addEgressFlags(cmd *cobra.Command, n *api.Network, defaultNet string) {
 	f := cmd.Flags()
-	f.VarP(textsFlag(&n.Publish, "HOST:GUEST"), "publish", "p", "publish a TCP port on loopback, or on ADDRESS:HOST:GUEST; GUEST alone takes any free port")
-	f.Var(NameFlag(&n.Egress.Net, "NET"), "net", "what the guest reaches without a rule: public (the internet) or none (default public, or as inherited)")
+	f.Var(NameFlag(&n.Egress.Net, "NET"), "net", "what the guest reaches without a rule: public (the internet) or none (default "+defaultNet+")")
 	f.Var(textsFlag(&n.Egress.Allow, "RULE"), "allow", "let the guest reach this destination, such as example.com:443, '*.example.com', 10.0.0.0/8 or host:5432")
 	f.Var(textsFlag(&n.Egress.Deny, "RULE"), "deny", "block this destination, even if a rule allows it; :25 is a port at any address")
 	addSecretFlag(cmd, n)

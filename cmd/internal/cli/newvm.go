@@ -14,7 +14,7 @@ func (a *App) addLifeFlags(cmd *cobra.Command, labels *map[string]string, ttl, i
 	f := cmd.Flags()
 	f.VarP(labelFlag(labels), "label", "l", "give the VM a label; may be repeated")
 	f.Var(secondsFlag(ttl), "ttl", "remove the VM after this long, such as 1h30m")
-	f.Var(secondsFlag(idle), "idle", "suspend the VM once it has gone unused for this long")
+	f.Var(secondsFlag(idle), "idle", "suspend the VM once it has gone unused for this long, until a command or a connection wakes it")
 	a.addTimingsFlag(cmd)
 }
 

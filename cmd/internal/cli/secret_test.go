@@ -27,10 +27,10 @@ func TestASecretComesFromAVariableOrAFile(t *testing.T) {
 		t.Fatal(err)
 	}
 	for flags, want := range map[string]string{
-		"KEY@a.test":                       "[{KEY [a.test] mine }]",
-		"KEY@a.test,b.test:1 KEY@c.test":   "[{KEY [a.test b.test:1 c.test] mine }]",
-		"KEY@a.test KEY@b.test=~/a=b@c":    "[{KEY [a.test b.test] filed }]",
-		"KEY@a.test A@b.test=- B@b.test=-": "[{KEY [a.test] mine } {A [b.test] 1 } {B [b.test] 2 }]",
+		"KEY@a.test":                       "[{KEY [a.test] mine  }]",
+		"KEY@a.test,b.test:1 KEY@c.test":   "[{KEY [a.test b.test:1 c.test] mine  }]",
+		"KEY@a.test KEY@b.test=~/a=b@c":    "[{KEY [a.test b.test] filed  }]",
+		"KEY@a.test A@b.test=- B@b.test=-": "[{KEY [a.test] mine  } {A [b.test] 1  } {B [b.test] 2  }]",
 	} {
 		if got, err := secretsOf("A=1\nB=2", strings.Fields(flags)...); got != want || err != nil {
 			t.Errorf("%s gives %s, %v", flags, got, err)
@@ -43,7 +43,7 @@ func TestASecretsFileIsReadAsPeopleSaveIt(t *testing.T) {
 		"sk-1\n": "sk-1", "\ufeff sk-1 \r\n\r\n": "sk-1", "\xff\xfes\x00k\x00\r\x00\n\x00": "sk", "c2s=": "c2s=", "A_c2==\n": "A_c2==", "id=1; k=2": "id=1; k=2",
 		"KEY=sk-1": "sk-1", "export KEY = 'sk-1'\n": "sk-1", "# keys\r\nKEY=old\r\nKEYS=2\r\nKEY=\"sk-1\" # new\r\n": "sk-1",
 	} {
-		if got, err := secretsOf(content, "KEY@h=-"); got != "[{KEY [h] "+want+" }]" || err != nil {
+		if got, err := secretsOf(content, "KEY@h=-"); got != "[{KEY [h] "+want+"  }]" || err != nil {
 			t.Errorf("%q gives %s, %v", content, got, err)
 		}
 	}

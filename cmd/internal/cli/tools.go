@@ -27,6 +27,7 @@ type Tools interface {
 // toolSummaries has what ramify knows of the commands that [Tools] supplies.
 var toolSummaries = map[string]string{
 	"dirty":           "Watch which pages a VM writes",
+	"mcp":             "Give an agent VMs, as a server of the Model Context Protocol",
 	"image pull":      "Pull a container image from its registry",
 	"image import":    "Make an image from an archive, a directory or an ext4 file",
 	"snapshot export": "Write a snapshot to one compressed file",

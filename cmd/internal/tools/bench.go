@@ -36,6 +36,7 @@ what it has made. If it is interrupted, it prints what it has measured.`,
 		benchTrackersCommand(a),
 		benchIOCommand(a),
 		benchCommandsCommand(a),
+		benchE2BCommand(a),
 		benchFeaturesCommand(a),
 		benchLoadCommand(a),
 		benchFirstExecCommand(a),
@@ -132,6 +133,20 @@ time cp and a command's streams beside a published port.` + emulatedDefaults,
 	}
 	cmd.Flags().Var(cli.BytesFlag(&suite.Amount), "amount", "the size of each transfer (default 512M)")
 	roundsFlag(cmd, &suite.Rounds, "time each N times (default 7)")
+	return a.hostedSuite(cmd, &suite)
+}
+
+func benchE2BCommand(a *app) *cobra.Command {
+	var suite bench.E2B
+	cmd := &cobra.Command{
+		Use:   "e2b",
+		Short: "Time E2B's API beside ramify's own",
+		Long: `Time a command, a fork, and the upload and download of a small and a large file, with
+the requests that E2B's SDK sends and with those of /v1, in the same VM.` + emulatedDefaults,
+		Example: `  ramify bench e2b`,
+	}
+	cmd.Flags().Var(cli.BytesFlag(&suite.Amount), "amount", "the size of the large file (default 128M)")
+	roundsFlag(cmd, &suite.Rounds, "time each N times, and what is short ten times as often (default 15)")
 	return a.hostedSuite(cmd, &suite)
 }
 

@@ -18,6 +18,7 @@ type app struct{ *cli.App }
 
 var commands = map[string]func(*app) *cobra.Command{
 	"dirty":           dirtyCommand,
+	"mcp":             mcpCommand,
 	"image pull":      imagePullCommand,
 	"image import":    imageImportCommand,
 	"snapshot export": snapshotExportCommand,

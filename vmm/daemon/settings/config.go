@@ -49,6 +49,10 @@ type Config struct {
 	NoAuth    bool
 	// TLSCert and TLSKey are PEM files, and come together.
 	TLSCert, TLSKey string
+	// E2B is a TCP address that E2B's API is served on, with the same token and TLS.
+	E2B string
+	// E2BPublicPorts lets callers reach a guest's ports there without a token, though that is not on loopback.
+	E2BPublicPorts bool
 	// AllowPaths are the directories whose files a request may name, and which one over TCP may mount.
 	AllowPaths []string
 	// LoopbackOnly keeps guests and their published ports to this machine's
@@ -60,6 +64,8 @@ type Config struct {
 
 	// Notify receives notices and slow steps while the daemon starts or stops.
 	Notify func(string) `json:"-"`
+	// Output, unless nil, gets the variables for E2B's SDKs once the daemon is ready.
+	Output io.Writer `json:"-"`
 	// Log gets a copy of the daemon's log.
 	Log io.Writer `json:"-"`
 	// LogJSON makes the log's lines JSON objects.

@@ -66,6 +66,10 @@ var table = []Setting{
 		set: into(func(c *Config) *string { return &c.TLSCert }, filepath.Abs)},
 	{Name: "tls-key", Kind: kindFile, Help: "the PEM key of that certificate",
 		set: into(func(c *Config) *string { return &c.TLSKey }, filepath.Abs)},
+	{Name: "e2b", Kind: "ADDR", Help: "serve E2B's API on this TCP address, such as 127.0.0.1:3000, and print the variables for its SDKs",
+		set: into(func(c *Config) *string { return &c.E2B }, parseAddress)},
+	{Name: "e2b-public-ports", Help: "let anyone who knows a sandbox's address reach its ports, though --e2b is not on loopback",
+		set: into(func(c *Config) *bool { return &c.E2BPublicPorts }, parseSwitch)},
 	{Name: "allow-path", Kind: kindDir, List: true, Help: "let requests name the files in this directory, and mount it over TCP; may be repeated",
 		set: func(c *Config, text string) error {
 			dir, err := filepath.Abs(text)

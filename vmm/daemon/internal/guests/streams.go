@@ -19,7 +19,7 @@ func (s Service) Console(ctx context.Context, ref string, w io.Writer, follow bo
 		return err
 	}
 	sent, ended := &launcher.ConsoleTail{W: w}, true
-	err = s.call(ctx, vm.ID, func(ctx context.Context, g sandbox.Guest) error {
+	err = s.VMs.WithGuest(ctx, vm.ID, sandbox.Follow, func(ctx context.Context, g sandbox.Guest) error {
 		err := g.Instance.Console(ctx, sent, follow)
 		if (err != nil || follow) && sent.Err == nil {
 			awaitExit(ctx)

@@ -32,6 +32,26 @@ func Errorf(status int, code, format string, args ...any) error {
 	return &api.Error{Status: status, Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
+// A bodyError is sent in a form of its own, and not in its dialect's.
+type bodyError struct {
+	error
+	body any
+}
+
+func (e bodyError) Unwrap() error { return e.error }
+
+// WithBody returns an error that is sent as body.
+func WithBody(status int, message string, body any) error {
+	return bodyError{&api.Error{Status: status, Message: message}, body}
+}
+
+func (d *Dialect) bodyOf(err error) any {
+	if e, ok := errors.AsType[bodyError](err); ok {
+		return e.body
+	}
+	return d.ErrorBody(Describe(err))
+}
+
 // Describe returns err as callers and the log get it. An error may quote a request or a
 // guest, so each line of its message is made printable.
 func Describe(err error) api.Error {

@@ -85,6 +85,8 @@ func (s *server) record(l Listener, r *http.Request, route Route, status int, er
 	switch {
 	case err != nil && status == http.StatusInternalServerError:
 		level, attrs = slog.LevelError, append(attrs, "error", Describe(err).Message)
+	case status == http.StatusBadGateway && route.has(Public): // anyone can cause it
+		level = s.rejectionLevel()
 	case err != nil && (status == http.StatusServiceUnavailable || status == http.StatusBadGateway):
 		level, attrs = slog.LevelWarn, append(attrs, "error", Describe(err).Message)
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:

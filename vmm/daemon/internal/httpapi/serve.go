@@ -156,7 +156,7 @@ func (s *server) handle(l Listener, routes *mux, out http.ResponseWriter, r *htt
 	case begun:
 		panic(http.ErrAbortHandler) // the only way to tell the caller that the body is cut short
 	default:
-		w.Finish(status, dialect.ErrorBody(Describe(err)))
+		w.Finish(status, dialect.bodyOf(err))
 		w.linger(r)
 	}
 }

@@ -29,7 +29,7 @@ func (i *Instance) Env(ctx context.Context, s spec.Spec, own []string) []string 
 // certificates for their hosts. So no template and no warm VM has those, and a branch does not wait for them.
 func (i *Instance) SecretsEnv(ctx context.Context, s spec.Spec) []string {
 	env, t := secrets.Variables(s.Secrets), &i.trust
-	if len(env) == 0 || s.Kind() != guestkind.Linux || t.mu.Lock(ctx) != nil {
+	if len(s.Secrets) == 0 || s.Kind() != guestkind.Linux || t.mu.Lock(ctx) != nil {
 		return env
 	}
 	defer t.mu.Unlock()

@@ -23,7 +23,7 @@ const retryWait = 100 * time.Millisecond
 
 // A Service is safe for concurrent use.
 //
-// Lock order: an endpoint's mu, then the service's.
+// Lock order: the mu of an endpoint or of a VM's ports, then the service's.
 type Service struct {
 	host    hostio.Network
 	secrets *secrets.Service
@@ -35,9 +35,13 @@ type Service struct {
 }
 
 // New returns a service whose guests reach host, within their rules. With a nil host they reach
-// nothing. daemonPort is the API's TCP port, if any, which is guarded as published ports are.
-func New(host hostio.Network, secrets *secrets.Service, daemonPort uint16, log *slog.Logger) *Service {
-	return &Service{host: host, secrets: secrets, log: log, tasks: syncutil.NewTasks(), served: map[uint16]int{daemonPort: 1}}
+// nothing. The daemon's own TCP ports are guarded as published ports are.
+func New(host hostio.Network, secrets *secrets.Service, daemonPorts []uint16, log *slog.Logger) *Service {
+	s := &Service{host: host, secrets: secrets, log: log, tasks: syncutil.NewTasks(), served: map[uint16]int{}}
+	for _, port := range daemonPorts {
+		s.countServed(port, 1)
+	}
+	return s
 }
 
 // Stop ends every endpoint's work.
@@ -75,7 +79,7 @@ type Guest struct {
 	Use func() (done func())
 }
 
-// An Endpoint is the network of one VM. It is safe for concurrent use.
+// An Endpoint is the network of one guest. It is safe for concurrent use.
 type Endpoint struct {
 	s         *Service
 	ctx       context.Context
@@ -83,12 +87,11 @@ type Endpoint struct {
 	inspector *egress.Inspector
 
 	mu         sync.Mutex
-	listeners  []*portListener // guarded by mu
-	guest      *Guest          // guarded by mu; nil before Attach
-	stopBroker func()          // guarded by mu
+	guest      *Guest // guarded by mu; nil before Attach
+	stopBroker func() // guarded by mu
 }
 
-// NewEndpoint returns an endpoint with no ports and no guest.
+// NewEndpoint returns an endpoint with no guest.
 func (s *Service) NewEndpoint() *Endpoint {
 	e := &Endpoint{s: s, stopBroker: func() {}}
 	e.ctx, e.close = context.WithCancel(s.tasks)
@@ -101,9 +104,6 @@ func (e *Endpoint) Attach(g Guest) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.guest = &g
-	for _, l := range e.listeners {
-		e.serve(l)
-	}
 	e.startBroker()
 }
 
@@ -125,15 +125,8 @@ func (e *Endpoint) Rename(hostname string) {
 	e.ReloadRules()
 }
 
-// Close frees the endpoint's ports. It may be called again.
-func (e *Endpoint) Close() {
-	e.close()
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	for _, l := range e.listeners {
-		l.close()
-	}
-}
+// Close ends the endpoint's work. It may be called again.
+func (e *Endpoint) Close() { e.close() }
 
 // startBroker needs mu.
 func (e *Endpoint) startBroker() {

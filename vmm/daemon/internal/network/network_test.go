@@ -41,7 +41,7 @@ func (w *fakeWorker) Broker(ctx context.Context, firewall broker.Dialer) error {
 }
 
 func TestNewRulesTakeThePlaceOfTheOld(t *testing.T) {
-	s := New(fakeHost{}, nil, 0, slog.New(slog.DiscardHandler))
+	s := New(fakeHost{}, nil, nil, slog.New(slog.DiscardHandler))
 	defer s.Stop()
 	w, e := &fakeWorker{firewalls: make(chan broker.Dialer)}, s.NewEndpoint()
 	rules := spec.Network{Egress: api.Egress{Net: api.NetPublic}}

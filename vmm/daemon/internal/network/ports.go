@@ -9,20 +9,27 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/spec"
-	"github.com/ramify-vmm/ramify/vmm/internal/netio"
 	"github.com/ramify-vmm/ramify/vmm/internal/syncutil"
 )
 
-const (
-	// maxClients is how many connections to one published port are served at once. More wait to be accepted.
-	maxClients = 512
-	// connectTimeout is how long a guest may take to accept a connection or refuse it.
-	connectTimeout = 30 * time.Second
-)
+// maxClients is how many connections to one published port are served at once. More wait to be accepted.
+const maxClients = 512
+
+// Ports are those that one VM publishes. They are safe for concurrent use.
+type Ports struct {
+	s *Service
+
+	mu        sync.Mutex
+	listeners []*portListener                         // guarded by mu
+	handle    func(context.Context, uint16, net.Conn) // guarded by mu; nil before Serve
+	closed    bool                                    // guarded by mu
+}
+
+// NewPorts returns a set with no ports.
+func (s *Service) NewPorts() *Ports { return &Ports{s: s} }
 
 // A portListener is a published port.
 type portListener struct {
@@ -52,27 +59,27 @@ func (s *Service) listen(ctx context.Context, p api.Port) (*portListener, error)
 	return l, nil
 }
 
-// Publish makes these the endpoint's ports, and returns them with the host's ports that they got.
+// Publish makes these the VM's ports, and returns them with the host's ports that they got.
 // A port that is published already keeps its listener. The first so many must be had as they are,
 // or nothing changes. Each of the others is one that the VM had before: it moves if another program
 // has taken it meanwhile, and if that fails too the result lacks it.
-func (e *Endpoint) Publish(ctx context.Context, wanted []api.Port, exact int) (ports []api.Port, err error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if len(wanted) > 0 && e.ctx.Err() != nil {
+func (p *Ports) Publish(ctx context.Context, wanted []api.Port, exact int) (ports []api.Port, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(wanted) > 0 && p.closed {
 		return nil, net.ErrClosed
 	}
 	var listeners, opened []*portListener
-	for i, p := range wanted {
-		l := e.listenerFor(p, listeners)
+	for i, port := range wanted {
+		l := p.listenerFor(port, listeners)
 		if l == nil {
 			var failure error
-			if l, failure = e.s.listen(ctx, p); failure != nil && i >= exact && p.Host.Port() != 0 {
-				e.s.log.Warn("a published port has to move", "error", failure)
-				l, failure = e.s.listen(ctx, spec.AnyHostPort(p))
+			if l, failure = p.s.listen(ctx, port); failure != nil && i >= exact && port.Host.Port() != 0 {
+				p.s.log.Warn("a published port has to move", "error", failure)
+				l, failure = p.s.listen(ctx, spec.AnyHostPort(port))
 			}
 			if failure != nil {
-				if err = errors.Join(err, fmt.Errorf("publish the guest's port %d: %w", p.Guest, failure)); i >= exact {
+				if err = errors.Join(err, fmt.Errorf("publish the guest's port %d: %w", port.Guest, failure)); i >= exact {
 					continue
 				}
 				closeAllBut(opened, nil)
@@ -80,23 +87,23 @@ func (e *Endpoint) Publish(ctx context.Context, wanted []api.Port, exact int) (p
 			}
 			opened = append(opened, l)
 		}
-		listeners, ports = append(listeners, l), append(ports, api.Port{Host: l.host, Guest: p.Guest})
+		listeners, ports = append(listeners, l), append(ports, api.Port{Host: l.host, Guest: port.Guest})
 	}
-	closeAllBut(e.listeners, listeners)
-	e.listeners = listeners
+	closeAllBut(p.listeners, listeners)
+	p.listeners = listeners
 	for i, l := range listeners {
-		if l.guestPort.Store(uint32(ports[i].Guest)); e.guest != nil && slices.Contains(opened, l) {
-			e.serve(l)
+		if l.guestPort.Store(uint32(ports[i].Guest)); p.handle != nil && slices.Contains(opened, l) {
+			p.serve(l)
 		}
 	}
 	return ports, err
 }
 
 // listenerFor needs mu. It returns one of the present listeners that is not taken, or nil.
-func (e *Endpoint) listenerFor(p api.Port, taken []*portListener) *portListener {
-	for _, l := range e.listeners {
-		anyPort := p.Host.Port() == 0 && p.Host.Addr() == l.host.Addr() && uint32(p.Guest) == l.guestPort.Load()
-		if (anyPort || p.Host == l.host) && !slices.Contains(taken, l) {
+func (p *Ports) listenerFor(port api.Port, taken []*portListener) *portListener {
+	for _, l := range p.listeners {
+		anyPort := port.Host.Port() == 0 && port.Host.Addr() == l.host.Addr() && uint32(port.Guest) == l.guestPort.Load()
+		if (anyPort || port.Host == l.host) && !slices.Contains(taken, l) {
 			return l
 		}
 	}
@@ -111,18 +118,33 @@ func closeAllBut(listeners, kept []*portListener) {
 	}
 }
 
+// Serve begins to accept connections. A later call changes nothing.
+func (p *Ports) Serve(handle func(ctx context.Context, guestPort uint16, client net.Conn)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.handle == nil {
+		p.handle = handle
+		for _, l := range p.listeners {
+			p.serve(l)
+		}
+	}
+}
+
 // serve needs mu.
-func (e *Endpoint) serve(l *portListener) {
-	g := e.guest
-	e.s.tasks.Go(func() {
-		defer context.AfterFunc(e.ctx, l.close)()
-		e.s.acceptAll(e.ctx, l, func(client net.Conn) {
-			// A client that the guest refuses sees its connection reset.
-			if wait, err := g.connect(e.ctx, uint16(l.guestPort.Load()), client); err == nil {
-				wait(e.ctx)
-			}
-		})
+func (p *Ports) serve(l *portListener) {
+	handle := p.handle
+	p.s.tasks.Go(func() {
+		defer context.AfterFunc(p.s.tasks, l.close)()
+		p.s.acceptAll(p.s.tasks, l, func(client net.Conn) { handle(p.s.tasks, uint16(l.guestPort.Load()), client) })
 	})
+}
+
+// Close frees the ports. It may be called again.
+func (p *Ports) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	closeAllBut(p.listeners, nil)
 }
 
 // acceptAll returns when the listener is closed.
@@ -142,37 +164,4 @@ func (s *Service) acceptAll(ctx context.Context, l net.Listener, serve func(net.
 			serve(client)
 		})
 	}
-}
-
-// connect hands a client to the guest. The VM is not idle until wait has returned.
-func (g *Guest) connect(ctx context.Context, port uint16, client net.Conn) (wait func(context.Context), err error) {
-	done := g.Use()
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	ended, err := g.Worker.Connect(ctx, port, client)
-	if err != nil {
-		done()
-		return nil, fmt.Errorf("connect to port %d of VM %s: %w", port, g.Hostname, err)
-	}
-	return func(ctx context.Context) {
-		defer done()
-		ended(ctx)
-	}, nil
-}
-
-// Dial connects to a TCP port of the attached guest, published or not. ctx bounds only the connecting.
-func (e *Endpoint) Dial(ctx context.Context, port uint16) (net.Conn, error) {
-	e.mu.Lock()
-	g := e.guest
-	e.mu.Unlock()
-	ours, theirs, err := netio.TCPPair()
-	if err != nil {
-		return nil, err
-	}
-	wait, err := g.connect(ctx, port, theirs)
-	if err != nil {
-		return nil, errors.Join(err, ours.Close())
-	}
-	e.s.tasks.Go(func() { wait(e.s.tasks) })
-	return ours, nil
 }

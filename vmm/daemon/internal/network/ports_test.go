@@ -23,7 +23,7 @@ func TestAPortsClientsAreTakenUpToTheirLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var taken atomic.Int64
 		ctx, leave := t.Context(), make(chan struct{})
-		go New(nil, nil, 0, nil).acceptAll(ctx, busyListener{life: ctx}, func(net.Conn) {
+		go New(nil, nil, nil, nil).acceptAll(ctx, busyListener{life: ctx}, func(net.Conn) {
 			taken.Add(1)
 			select {
 			case leave <- struct{}{}:

@@ -8,6 +8,7 @@ import (
 // The reasons of a suspension that no caller asked for.
 const (
 	ReasonIdle     = "it was idle"
+	ReasonExpired  = "its time to live ran out"
 	ReasonShutdown = "the daemon was shut down"
 )
 

@@ -98,6 +98,9 @@ func (r Record) Running() bool { return r.State == api.StateRunning }
 // Stopped reports whether the VM has neither a guest nor a suspension, for whatever reason.
 func (r Record) Stopped() bool { return !r.Running() && r.State != api.StateSuspended }
 
+// Idle reports whether the VM was suspended for being idle, so that its next use resumes it.
+func (r Record) Idle() bool { return r.State == api.StateSuspended && r.Reason == ReasonIdle }
+
 // SetTTL starts a time to live from now. Zero is none.
 func (r *Record) SetTTL(ttl time.Duration) {
 	if r.TTL, r.Expires = ttl, (time.Time{}); ttl > 0 {
@@ -139,9 +142,10 @@ func (r Record) Describe() api.Sandbox {
 		GuestAddr: wire.GuestAddr().String(), Egress: r.Egress, Secrets: r.DescribeSecrets(), Interrupted: r.Interrupted,
 		Command: r.Command, EntrypointExit: r.Entrypoint.Exit, Folders: r.Folders.Describe(),
 	}
-	if r.Running() {
+	if r.Running() || r.Idle() {
 		s.Ports = r.Ports
-	} else if r.State == api.StateSuspended {
+	}
+	if r.State == api.StateSuspended {
 		s.SuspendedTo = r.SuspendedTo
 	}
 	if !r.Expires.IsZero() {

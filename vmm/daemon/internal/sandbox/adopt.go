@@ -59,24 +59,27 @@ func (s *Service) adoptEnded(r record.Record) {
 		if err := v.removeDisk(); err != nil {
 			s.cfg.Log.Error("could not remove the older disk of a suspended VM", "vm", r.Name, "error", err)
 		}
-		v.forgetWithoutTag(s.tasks)
+		if v.forgetWithoutTag(s.tasks); r.Idle() && v.exists.Err() == nil {
+			v.publishIdle(s.tasks)
+		}
 	}
 }
 
 // adoptRunning tells described when the daemon holds the VM's layers.
 func (s *Service) adoptRunning(ctx context.Context, rec record.Record, instance *launcher.Instance, described chan<- struct{}) {
 	instance.Expect(workerclient.Size{Memory: rec.MemoryBytes, Disk: rec.DiskBytes, CPUs: rec.CPUs}, rec.Workload)
-	endpoint := s.cfg.Network.NewEndpoint()
+	ports := s.cfg.Network.NewPorts()
 	var err error
-	if rec.Ports, err = endpoint.Publish(ctx, rec.Ports, 0); err != nil {
+	if rec.Ports, err = ports.Publish(ctx, rec.Ports, 0); err != nil {
 		s.cfg.Log.Error("a VM has lost a published port", "vm", rec.Name, "error", err)
 	}
 	rec.Socket, rec.Suspensions = instance.Socket, s.cfg.Catalog.ByKey(rec.Suspensions)
-	r := s.newVM(rec).newRun(instance, endpoint, s.cfg.Pools.Reclaim(rec.Pool, rec.PoolID))
+	r := s.newVM(rec).newRun(instance, ports, s.cfg.Pools.Reclaim(rec.Pool, rec.PoolID))
 	r.SaveOrLog()
 	_ = r.operation.Lock(context.Background()) // nobody else has the VM yet
 	r.attach()
 	s.register(r.vm)
+	ports.Serve(r.serveClient)
 	s.tasks.Go(func() {
 		defer r.operation.Unlock()
 		if err := while(s.tasks, r.life, r.describe); err != nil && s.tasks.Err() == nil && r.life.Err() == nil {

@@ -13,11 +13,13 @@ import (
 	"github.com/ramify-vmm/ramify/vmm"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/catalog"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/errs"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/events"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/phase"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/record"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/spec"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/workerclient"
+	"github.com/ramify-vmm/ramify/vmm/internal/guestkind"
 )
 
 // A capture is a snapshot that was just taken, with what it cost.
@@ -50,7 +52,7 @@ func (s *Service) Branch(ctx context.Context, ref string, req api.BranchRequest,
 			}
 			defer claim.Release()
 		}
-		children, err := s.planChildren(timer, source.Read(), req)
+		children, err := source.planChildren(timer, req)
 		if err != nil {
 			return b, err
 		}
@@ -97,13 +99,13 @@ func (s *Service) Branch(ctx context.Context, ref string, req api.BranchRequest,
 	})
 }
 
-func (s *Service) planChildren(timer *phase.Timer, parent record.Record, req api.BranchRequest) (*pendingVMs, error) {
-	child, err := parent.ForChild().Apply(spec.OverridesOfBranch(req))
+func (v *vm) planChildren(timer *phase.Timer, req api.BranchRequest) (*pendingVMs, error) {
+	child, err := v.Read().ForChild().Apply(spec.OverridesOfBranch(req))
 	if err != nil {
 		return nil, err
 	}
 	child.Named = req.Name != ""
-	return s.plan(timer, record.Record{Spec: child, Origin: api.OriginBranch, SnapshotTag: req.Tag, BranchedFrom: parent.ID}, req.N, req.Name)
+	return v.s.plan(timer, record.Record{Spec: child, Origin: api.OriginBranch, SnapshotTag: req.Tag, BranchedFrom: v.id}, req.N, req.Name)
 }
 
 // prepareBranch finds room for the children, their snapshot and their ports.
@@ -124,7 +126,9 @@ func (v *vm) captureFor(ctx context.Context, children *pendingVMs, req api.Branc
 	c.options = options
 	err = v.operate(ctx, func(ctx context.Context, r *run) (err error) {
 		children.Lap(phase.Wait)
-		if r == nil {
+		if req.DiskOnly && v.Read().State == api.StateSuspended {
+			err = errNotRunning(v.Read())
+		} else if r == nil {
 			c.snap, err = v.loadState(ctx)
 		} else {
 			err = while(ctx, r.life, func(ctx context.Context) error { return c.take(ctx, r, children, req) })
@@ -153,7 +157,9 @@ func (v *vm) captureFor(ctx context.Context, children *pendingVMs, req api.Branc
 }
 
 func (c *capture) take(ctx context.Context, r *run, children *pendingVMs, req api.BranchRequest) (err error) {
-	if req.Tag != "" {
+	if req.DiskOnly && r.Read().Kind() != guestkind.Linux {
+		return errs.Invalid("the workload guest has no disk")
+	} else if req.Tag != "" || req.DiskOnly {
 		r.instance.CheckpointDisk(ctx, r.Read().RateLimit)
 	}
 	if req.MeasureDiff {
@@ -165,7 +171,12 @@ func (c *capture) take(ctx context.Context, r *run, children *pendingVMs, req ap
 		c.diff = &stats
 		children.Lap(phase.Measure)
 	}
-	c.snap, c.stats, err = r.capture(ctx, c.options)
+	if c.snap, c.stats, err = r.capture(ctx, c.options); err != nil || !req.DiskOnly {
+		return err
+	}
+	whole := c.snap
+	defer r.s.cfg.Store.Release(whole)
+	c.snap, err = whole.DiskOnly(whole.Info())
 	return err
 }
 

@@ -27,6 +27,8 @@ type CreateOptions struct {
 	// Owner makes each VM a new one that belongs to this object of a dialect.
 	Owner     string
 	Ephemeral bool
+	// Dialect, unless zero, makes each VM a new one that has it.
+	Dialect spec.Dialect
 	// BeforeListing is the last step that can fail. No other caller has seen the VMs run by then.
 	BeforeListing func(context.Context) error
 }
@@ -52,7 +54,7 @@ func (s *Service) Create(ctx context.Context, req api.CreateRequest, o CreateOpt
 
 	meta := catalog.MetaOf(src.Tag)
 	// Only the VM that gets the suspended one's name is that VM, going on.
-	goesOn := meta.Suspended && o.Owner == "" && !o.Ephemeral && !req.Volatile && !req.Cold && spec.ValueOr(req.N, 1) == 1 && (req.Name == "" || req.Name == meta.Name)
+	goesOn := meta.Suspended && o.Owner == "" && o.Dialect == (spec.Dialect{}) && !o.Ephemeral && !req.Volatile && !req.Cold && spec.ValueOr(req.N, 1) == 1 && (req.Name == "" || req.Name == meta.Name)
 	if v := s.suspendedTo(src.Tag); v != nil && goesOn {
 		if made, err := v.goOn(ctx, src, req, o); made != nil || err != nil {
 			return made, err
@@ -140,5 +142,6 @@ func (s *Service) planCreate(timer *phase.Timer, src launcher.Source, req api.Cr
 			return p, err
 		}
 	}
+	src.Spec.Dialect = o.Dialect
 	return plan(src.Spec, req.Name, nil)
 }

@@ -24,7 +24,9 @@ type Access int
 const (
 	// Observe lets the VM fall idle meanwhile.
 	Observe Access = iota
-	// Use needs a running VM, which is not idle meanwhile.
+	// Follow needs a running VM, which is not idle meanwhile.
+	Follow
+	// Use is [Follow] that first wakes a VM which was suspended for being idle.
 	Use
 	// ReadFiles and WriteFiles are [Use], but for a stopped VM they boot a guest on its disk.
 	ReadFiles
@@ -39,6 +41,11 @@ func (s *Service) WithGuest(ctx context.Context, ref string, access Access, do f
 	}
 	if access != Observe {
 		defer v.markInUse()()
+	}
+	if access >= Use {
+		if err := v.wake(ctx); err != nil {
+			return err
+		}
 	}
 	inRun := func(ctx context.Context, r *run) error {
 		return do(ctx, Guest{Record: r.Read(), Instance: r.instance, Endpoint: r.endpoint, Life: r.life})

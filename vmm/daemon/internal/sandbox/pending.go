@@ -32,7 +32,7 @@ type pendingVMs struct {
 	quickReboots int
 	displaced    map[*vm]string // with the names that they had
 	// These have an element for each slot.
-	endpoints []*network.Endpoint
+	ports     []*network.Ports
 	leases    []pool.Lease
 	runs      []*run // nil for one that has not started
 	committed bool
@@ -42,7 +42,7 @@ func (s *Service) newPending(b *launcher.Batch, model record.Record) *pendingVMs
 	n := len(b.Slots)
 	p := &pendingVMs{Batch: b, s: s, model: model, leases: make([]pool.Lease, n), runs: make([]*run, n)}
 	for range n {
-		p.endpoints = append(p.endpoints, s.cfg.Network.NewEndpoint())
+		p.ports = append(p.ports, s.cfg.Network.NewPorts())
 	}
 	b.HoldFlushes = !model.Volatile
 	b.Lap(phase.Plan)
@@ -77,14 +77,17 @@ func (s *Service) plan(timer *phase.Timer, model record.Record, n int, name stri
 }
 
 // planStart is [Service.plan] for a VM that exists.
-func (s *Service) planStart(v *vm, model record.Record) (*pendingVMs, error) {
-	b, err := s.cfg.Launcher.NewBatch(phase.NewTimer(), model.Spec, 1)
+func (v *vm) planStart(model record.Record) (*pendingVMs, error) {
+	b, err := v.s.cfg.Launcher.NewBatch(phase.NewTimer(), model.Spec, 1)
 	if err != nil {
 		return nil, err
 	}
 	b.Slots[0].ID, b.Slots[0].Spec.Name = v.id, model.Name
-	p := s.newPending(b, model)
+	p := v.s.newPending(b, model)
 	p.existing, p.before = v, v.Read()
+	if idle := v.idlePorts.Load(); idle != nil {
+		p.ports[0] = idle
+	}
 	return p, nil
 }
 
@@ -97,7 +100,7 @@ func (p *pendingVMs) publishPorts(ctx context.Context, asked int) (err error) {
 				return errs.Invalid("%d VMs cannot share the host's port %d; publish just %d, and each gets a port of its own", len(p.Slots), port.Host.Port(), port.Guest)
 			}
 		}
-		if slot.Spec.Ports, err = p.endpoints[i].Publish(ctx, slot.Spec.Ports, asked); err != nil {
+		if slot.Spec.Ports, err = p.ports[i].Publish(ctx, slot.Spec.Ports, asked); err != nil {
 			return syncutil.Cause(ctx, errs.Conflict("%v", err))
 		}
 	}
@@ -190,7 +193,7 @@ func (p *pendingVMs) save(ctx context.Context, i int) error {
 		v = p.s.newVM(rec)
 	}
 	v.Change(func(r *record.Record) { *r = rec })
-	r := v.newRun(slot.Instance, p.endpoints[i], p.leases[i])
+	r := v.newRun(slot.Instance, p.ports[i], p.leases[i])
 	p.runs[i], r.quickReboots = r, p.quickReboots
 	// A guest whose flushes have been ignored so far cannot be handed over with only a promise.
 	if err := v.Save(); err != nil || !r.keepsDisk() || !slot.FlushesIgnored {
@@ -220,6 +223,7 @@ func (p *pendingVMs) list(ctx context.Context, i int) api.Sandbox {
 	if r.attach(); p.existing == nil {
 		p.s.register(r.vm)
 	}
+	r.ports.Serve(r.serveClient)
 	r.newDeadline.Notify()
 	r.startTasks()
 	made := rec.Describe()
@@ -236,7 +240,9 @@ func (p *pendingVMs) close() {
 	p.Close()
 	for i, slot := range p.Slots {
 		if p.runs[i] == nil || !p.committed {
-			p.endpoints[i].Close()
+			if p.existing == nil || p.existing.idlePorts.Load() != p.ports[i] {
+				p.ports[i].Close()
+			}
 			if p.leases[i].Release(); p.existing == nil {
 				p.s.vms.Remove(slot.ID, slot.Spec.Name)
 			}

@@ -25,6 +25,7 @@ type run struct {
 	*vm
 	instance   *launcher.Instance
 	endpoint   *network.Endpoint
+	ports      *network.Ports
 	lease      pool.Lease
 	used       func() // says that a caller has used it
 	began      time.Time
@@ -42,11 +43,14 @@ type run struct {
 	done     chan struct{} // closed once the VM has another run or none
 }
 
-func (v *vm) newRun(instance *launcher.Instance, endpoint *network.Endpoint, lease pool.Lease) *run {
-	r := &run{vm: v, instance: instance, endpoint: endpoint, lease: lease, used: func() {}, began: time.Now(), newOverlay: syncutil.NewSignal(), done: make(chan struct{})}
+func (v *vm) newRun(instance *launcher.Instance, ports *network.Ports, lease pool.Lease) *run {
+	r := &run{
+		vm: v, instance: instance, endpoint: v.s.cfg.Network.NewEndpoint(), ports: ports, lease: lease,
+		used: func() {}, began: time.Now(), newOverlay: syncutil.NewSignal(), done: make(chan struct{}),
+	}
 	r.life, r.end = context.WithCancelCause(v.exists)
 	r.wanted, r.askStop = context.WithCancel(v.exists)
-	context.AfterFunc(r.life, endpoint.Close) // or it would reconnect to a guest that has ended
+	context.AfterFunc(r.life, r.endpoint.Close) // or it would reconnect to a guest that has ended
 	return r
 }
 
@@ -61,6 +65,7 @@ func (r *run) attach() {
 		},
 	})
 	r.run.Store(r)
+	r.idlePorts.Store(nil)
 	if r.exists.Err() != nil { // its removal came too early to see this run
 		r.releaseOrLog()
 	}
@@ -137,7 +142,9 @@ func (r *run) leave() {
 
 // release kills the worker, and frees what the VM holds while it runs.
 func (r *run) release() error {
-	r.endpoint.Close()
+	if r.endpoint.Close(); r.idlePorts.Load() != r.ports || r.exists.Err() != nil {
+		r.ports.Close()
+	}
 	err := r.instance.Kill()
 	r.lease.Release()
 	r.used()

@@ -82,7 +82,7 @@ func (s *Service) Changed() <-chan struct{} { return s.vms.Changed() }
 // register lists a VM.
 func (s *Service) register(v *vm) {
 	s.vms.Add(v)
-	s.goWhile(v.exists, v.removeAtDeadline)
+	s.goWhile(v.exists, v.keepDeadline)
 }
 
 // find returns the VM with a name, an id, or a unique prefix of an id.
@@ -153,6 +153,14 @@ func (s *Service) Status(ref string) (Status, error) {
 	return v.status(), nil
 }
 
+// Records returns those of all VMs, oldest first.
+func (s *Service) Records() (all []record.Record) {
+	for _, v := range s.all() {
+		all = append(all, v.Read())
+	}
+	return all
+}
+
 // Find returns the oldest VM that matches.
 func (s *Service) Find(matches func(record.Record) bool) (Status, bool) {
 	for _, v := range s.all() {
@@ -169,11 +177,16 @@ func (s *Service) Remove(ctx context.Context, ref string) error {
 	if err != nil {
 		return err
 	}
+	return v.remove(ctx, api.EndRemoved, errs.NotFound("VM %s was removed", v.name()))
+}
+
+// remove is [vm.destroy], and also deletes the VM's own tag.
+func (v *vm) remove(ctx context.Context, reason string, cause error) error {
 	tag := v.ownTag()
-	if err := v.destroy(ctx, api.EndRemoved, "", errs.NotFound("VM %s was removed", v.name())); err != nil || tag == "" {
+	if err := v.destroy(ctx, reason, "", cause); err != nil || tag == "" {
 		return err
 	}
-	return s.cfg.Catalog.Delete(ctx, tag)
+	return v.s.cfg.Catalog.Delete(ctx, tag)
 }
 
 // RemoveIfStill is [Service.Remove] for a VM that was chosen for its state, which may have changed since.

@@ -110,7 +110,7 @@ func (v *vm) start(ctx context.Context, plan startPlan) (api.Sandbox, error) {
 	if model.Spec, err = model.WithFolders(plan.folders); err != nil {
 		return api.Sandbox{}, err
 	}
-	p, err := v.s.planStart(v, model)
+	p, err := v.planStart(model)
 	if err != nil {
 		return api.Sandbox{}, err
 	}

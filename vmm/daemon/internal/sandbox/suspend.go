@@ -118,7 +118,9 @@ func (r *run) endSuspended(ctx context.Context, tag string, meta catalog.Meta, h
 		rec.Labels, rec.TTL, rec.Expires, rec.Suspensions, rec.Interrupted = meta.Labels, meta.TTL, time.Time{}, meta.Suspensions, how.reason == record.ReasonShutdown
 		rec.SetSuspension(tag, meta.Key)
 	}
-	r.askStop()
+	if r.askStop(); how.reason == record.ReasonIdle {
+		r.idlePorts.Store(r.ports)
+	}
 	// If the worker has died meanwhile, the tag still holds all that the paused guest had.
 	if r.finish(setSuspended); r.Read().Stopped() {
 		r.Change(setSuspended)
@@ -150,7 +152,8 @@ func (r *run) pause(ctx context.Context, tag string) (c capture, err error) {
 		earlier, err := r.s.cfg.Store.Tag(name)
 		return name == tag || err != nil || !ownedBy(rec)(earlier)
 	})
-	if !rec.Expires.IsZero() {
+	// One that is suspended at its deadline gets its whole time again.
+	if !rec.Expires.IsZero() && (rec.Dialect.AtDeadline == "" || time.Until(rec.Expires) > 0) {
 		c.meta.TTL = max(1, time.Until(rec.Expires))
 	}
 	return c, nil

@@ -65,7 +65,11 @@ func (v *vm) forgetWithoutTag(ctx context.Context) {
 
 // ownTag returns the tag that goes with a suspended VM, or "". One that a caller has named stays, as does one that is in use.
 func (v *vm) ownTag() string {
-	if v.Read().State != api.StateSuspended {
+	if rec := v.Read(); rec.State != api.StateSuspended {
+		// A dialect's callers know nothing of the tag that its VM has come through.
+		if tag, err := v.s.cfg.Catalog.Tag(rec.Name); err == nil && rec.Dialect.Notes != "" && ownedBy(rec)(tag) && !v.s.cfg.Catalog.IsReferredTo(tag.Name) {
+			return tag.Name
+		}
 		return ""
 	}
 	tag, err := v.suspension()

@@ -16,32 +16,45 @@ import (
 
 // Update changes a VM's labels, ports, egress rules, secrets or deadline: all that is asked for, or nothing.
 func (s *Service) Update(ctx context.Context, ref string, req api.UpdateRequest) (api.Sandbox, error) {
+	return s.UpdateFrom(ctx, ref, func(old record.Record) (api.UpdateRequest, spec.Dialect, error) { return req, old.Dialect, nil })
+}
+
+// UpdateFrom is [Service.Update] for a dialect whose request depends on the VM as it is when its turn comes.
+func (s *Service) UpdateFrom(ctx context.Context, ref string, decide func(record.Record) (api.UpdateRequest, spec.Dialect, error)) (api.Sandbox, error) {
 	return withVM(ctx, s, ref, func(ctx context.Context, v *vm) (api.Sandbox, error) {
-		err := v.operate(ctx, func(ctx context.Context, r *run) error { return v.update(ctx, r, req) })
+		err := v.operate(ctx, func(ctx context.Context, r *run) error {
+			req, dialect, err := decide(v.Read())
+			if err != nil {
+				return err
+			}
+			return v.update(ctx, r, req, dialect)
+		})
 		return v.Read().Describe(), err
 	})
 }
 
 // update needs the operation lock. r is nil if the VM is not running.
-func (v *vm) update(ctx context.Context, r *run, req api.UpdateRequest) error {
+func (v *vm) update(ctx context.Context, r *run, req api.UpdateRequest, dialect spec.Dialect) error {
 	old := v.Read()
 	want, err := old.Update(req)
 	if err != nil {
 		return err
 	}
+	ports, replaceRateLimit := v.idlePorts.Load(), func(_, _ *api.RateLimit) error { return nil }
 	if r != nil {
-		if err := r.instance.ReplaceRateLimit(old.RateLimit, want.RateLimit); err != nil {
-			return err
-		}
+		ports, replaceRateLimit = r.ports, r.instance.ReplaceRateLimit
 	}
-	if r != nil && !slices.Equal(want.Ports, old.Ports) {
-		if want.Ports, err = r.endpoint.Publish(ctx, want.Ports, len(want.Ports)); err != nil {
-			return errs.Conflict("%v", errors.Join(err, r.instance.ReplaceRateLimit(want.RateLimit, old.RateLimit)))
+	if err := replaceRateLimit(old.RateLimit, want.RateLimit); err != nil {
+		return err
+	}
+	if ports != nil && !slices.Equal(want.Ports, old.Ports) {
+		if want.Ports, err = ports.Publish(ctx, want.Ports, len(want.Ports)); err != nil {
+			return errs.Conflict("%v", errors.Join(err, replaceRateLimit(want.RateLimit, old.RateLimit)))
 		}
 	}
 	v.Change(func(rec *record.Record) {
 		rec.Labels, rec.Ports, rec.Egress, rec.Secrets, rec.Env, rec.TTL, rec.Limits = want.Labels, want.Ports, want.Egress, want.Secrets, want.Env, want.TTL, want.Limits
-		if req.TTLSecs != nil && rec.State != api.StateSuspended {
+		if rec.Dialect = dialect; req.TTLSecs != nil && rec.State != api.StateSuspended {
 			rec.SetTTL(want.TTL)
 		}
 	})

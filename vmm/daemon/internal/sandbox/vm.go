@@ -11,6 +11,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/errs"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/events"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/foreground"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/network"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/record"
 	"github.com/ramify-vmm/ramify/vmm/internal/syncutil"
 )
@@ -24,9 +25,12 @@ type vm struct {
 
 	// run is nil while the VM is stopped or suspended.
 	run atomic.Pointer[run]
+	// idlePorts are those of its last run, while it is suspended for being idle.
+	idlePorts atomic.Pointer[network.Ports]
 
 	operation   syncutil.Mutex // is held by the one call that may start, stop, capture, restore or update it
 	disk        syncutil.Mutex // is held while its disk's tag changes
+	fallingIdle syncutil.Mutex // is held while it is being suspended for being idle
 	activity    foreground.Activity
 	newDeadline syncutil.Broadcast
 
@@ -38,7 +42,7 @@ type vm struct {
 func (s *Service) newVM(r record.Record) *vm {
 	v := &vm{
 		File: s.cfg.Records.NewFile(r), s: s, id: r.ID, created: r.Created,
-		operation: syncutil.NewMutex(), disk: syncutil.NewMutex(),
+		operation: syncutil.NewMutex(), disk: syncutil.NewMutex(), fallingIdle: syncutil.NewMutex(),
 	}
 	v.activity.Touch()
 	v.exists, v.forget = context.WithCancelCause(context.Background())
@@ -158,6 +162,9 @@ func (v *vm) destroy(ctx context.Context, reason, tag string, cause error) error
 			v.s.cfg.Events.Publish(ctx, events.Event{Kind: events.SandboxRemoved, ID: v.id, Name: rec.Name})
 		}
 		v.s.vms.Remove(v.id, rec.Name)
+	}
+	if ports := v.idlePorts.Load(); ports != nil {
+		ports.Close()
 	}
 	if r := v.run.Load(); r != nil {
 		err = errors.Join(err, r.release())

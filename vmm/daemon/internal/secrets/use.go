@@ -34,7 +34,9 @@ func placeholder(name string) string {
 // Variables returns the placeholders of a VM's secrets as KEY=VALUE pairs.
 func Variables(grants []spec.Grant) (env []string) {
 	for _, g := range grants {
-		env = append(env, g.Name+"="+placeholder(g.Name))
+		if g.Header == "" {
+			env = append(env, g.Name+"="+placeholder(g.Name))
+		}
 	}
 	return env
 }
@@ -70,8 +72,14 @@ func (u *user) MayBeAt(to netip.AddrPort) bool {
 func (u *user) Site(to netip.AddrPort, name string) proxy.Site {
 	found := site{user: u, name: name, port: to.Port(), byPlaceholder: map[string]spec.Grant{}}
 	for _, g := range u.grants {
-		if names := g.host.ServerNames(to, name); names != nil {
-			found.host, found.serverNames, found.byPlaceholder[placeholder(g.Name)] = g.host, names, g.Grant
+		names := g.host.ServerNames(to, name)
+		if names == nil {
+			continue
+		}
+		if found.host, found.serverNames = g.host, names; g.Header == "" {
+			found.byPlaceholder[placeholder(g.Name)] = g.Grant
+		} else {
+			found.headers = append(found.headers, g.Grant)
 		}
 	}
 	if found.serverNames == nil {
@@ -88,6 +96,7 @@ type site struct {
 	host          egress.Host
 	serverNames   []string
 	byPlaceholder map[string]spec.Grant
+	headers       []spec.Grant
 }
 
 func (t site) Certificate() (*tls.Certificate, error) {
@@ -100,21 +109,23 @@ func (t site) Verify(ctx context.Context, chain []*x509.Certificate) error {
 
 func (t site) Edit(header http.Header) (sending func(), err error) {
 	used, inserted := map[string]bool{}, 0
+	valueOf := func(g spec.Grant) string {
+		value := t.user.s.value(g.ID)
+		if inserted += len(value); value == "" {
+			err = fmt.Errorf("the secret %s has been removed; `ramify secret set %s` gives it a value again", g.Name, g.Name)
+		} else if inserted > maxInserted {
+			err = fmt.Errorf("the secrets in one request may have %d KiB", maxInserted>>10)
+			return ""
+		}
+		used[g.Name] = true
+		return value
+	}
 	fill := func(text string) string {
 		return placeholders.ReplaceAllStringFunc(text, func(found string) string {
-			g, granted := t.byPlaceholder[found]
-			if !granted {
-				return found
+			if g, granted := t.byPlaceholder[found]; granted {
+				return valueOf(g)
 			}
-			value := t.user.s.value(g.ID)
-			if inserted += len(value); value == "" {
-				err = fmt.Errorf("the secret %s has been removed; `ramify secret set %s` gives it a value again", g.Name, g.Name)
-			} else if inserted > maxInserted {
-				err = fmt.Errorf("the secrets in one request may have %d KiB", maxInserted>>10)
-				return ""
-			}
-			used[g.Name] = true
-			return value
+			return found
 		})
 	}
 	for key, values := range header {
@@ -126,6 +137,9 @@ func (t site) Edit(header http.Header) (sending func(), err error) {
 				values[i] = fill(values[i])
 			}
 		}
+	}
+	for _, g := range t.headers {
+		header.Set(g.Header, valueOf(g))
 	}
 	return sync.OnceFunc(func() {
 		for name := range used {

@@ -1,9 +1,12 @@
 package spec
 
 import (
+	"net/textproto"
 	"regexp"
 	"slices"
 	"strings"
+
+	"golang.org/x/net/http/httpguts"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/egress"
@@ -14,11 +17,16 @@ const maxSecrets, maxSecretHosts = 32, 16
 
 var variableName = regexp.MustCompile(`^[A-Za-z_]\w{0,127}$`)
 
+// framingHeaders are those that the proxy acts on.
+var framingHeaders = []string{"Host", "Connection", "Upgrade", "Content-Length", "Transfer-Encoding", "Te", "Trailer"}
+
 // A Grant lets a VM use a secret. It has no field for the value, which the daemon keeps apart, under the ID.
 type Grant struct {
 	ID    string   `json:"id"`
 	Name  string   `json:"name"`
 	Hosts []string `json:"hosts"`
+	// Header is as in an [api.Secret].
+	Header string `json:"header,omitempty"`
 }
 
 // Grants checks all of a request's secrets but their values.
@@ -34,8 +42,10 @@ func Grants(secrets []api.Secret) (grants []Grant, _ error) {
 			return nil, errs.Invalid("the secret %s is given twice; give it once, with all of its hosts", s.Name)
 		case len(s.Hosts) == 0 || len(s.Hosts) > maxSecretHosts:
 			return nil, errs.Invalid("the secret %s has %d hosts, and must have from 1 to %d", s.Name, len(s.Hosts), maxSecretHosts)
+		case s.Header != "" && (!httpguts.ValidHeaderFieldName(s.Header) || slices.Contains(framingHeaders, textproto.CanonicalMIMEHeaderKey(s.Header))):
+			return nil, errs.Invalid("no secret can be put into a header named %.40q", s.Header)
 		}
-		g := Grant{ID: s.ID, Name: s.Name}
+		g := Grant{ID: s.ID, Name: s.Name, Header: s.Header}
 		for _, text := range s.Hosts {
 			host, err := egress.ParseHost(text)
 			if err != nil {
@@ -65,7 +75,7 @@ func (g Grant) ParsedHosts() (hosts []egress.Host) {
 // DescribeSecrets returns what callers see of the VM's secrets.
 func (n Network) DescribeSecrets() (secrets []api.Secret) {
 	for _, g := range n.Secrets {
-		secrets = append(secrets, api.Secret{ID: g.ID, Name: g.Name, Hosts: g.Hosts})
+		secrets = append(secrets, api.Secret{ID: g.ID, Name: g.Name, Hosts: g.Hosts, Header: g.Header})
 	}
 	return secrets
 }

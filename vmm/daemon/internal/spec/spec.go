@@ -19,7 +19,8 @@ type Spec struct {
 	Name  string `json:"name,omitempty"`
 	Named bool   `json:"named,omitempty"`
 	// Owner names the object of an HTTP dialect that the VM belongs to, if any.
-	Owner string `json:"workspace,omitempty"`
+	Owner   string  `json:"workspace,omitempty"`
+	Dialect Dialect `json:"dialect,omitzero"`
 
 	Machine
 	Boot
@@ -37,6 +38,19 @@ type Spec struct {
 	TTL      time.Duration `json:"ttl,omitempty"`
 	IdleSecs float64       `json:"idle_secs,omitempty"`
 }
+
+// Dialect is what an HTTP dialect keeps with a VM that it has made. Children inherit it, and a resume does not.
+type Dialect struct {
+	Notes string `json:"notes,omitempty"`
+	// AtDeadline is [Suspend] or [Stop], for a VM that is not to be removed when its time to live runs out.
+	AtDeadline string `json:"at_deadline,omitempty"`
+}
+
+// The values of [Dialect.AtDeadline].
+const (
+	Suspend = "suspend"
+	Stop    = "stop"
+)
 
 // Boot is what each boot of a VM's disk repeats.
 type Boot struct {

@@ -89,6 +89,15 @@ paths:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Removal"}}}}
         4XX: {$ref: "#/components/responses/ClientError"}
         5XX: {$ref: "#/components/responses/ServerError"}
+  /v1/lease:
+    post:
+      operationId: lease
+      summary: Responds until the caller goes away, and then removes the sandboxes and snapshots whose names begin with a prefix
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/LeaseRequest"}}}}
+      responses:
+        "200": {description: One line once the lease holds, content: {text/plain: {schema: {type: string}}}}
+        4XX: {$ref: "#/components/responses/ClientError"}
+        5XX: {$ref: "#/components/responses/ServerError"}
   /v1/remove:
     post:
       operationId: removeSandboxes
@@ -842,6 +851,7 @@ components:
         egress: {$ref: "#/components/schemas/Egress"}
         secrets: {type: array, items: {$ref: "#/components/schemas/Secret"}, description: Each takes the place of one that has its name}
         publish: {type: array, items: {type: string}, description: "TCP ports to publish, each as [[ADDRESS:]HOST:]GUEST"}
+        disk_only: {type: boolean, description: "Keeps the files but not the memory, so that whatever starts from the snapshot boots"}
         diff: {type: boolean, description: An older way to give mode}
         live: {type: boolean, description: An older way to give mode}
         measure_diff: {type: boolean, description: "Takes a full snapshot, and reports the cost of a diff"}
@@ -1195,6 +1205,11 @@ components:
         failed: {type: array, items: {$ref: "#/components/schemas/Item"}, description: What should have gone and has not}
         kept: {type: integer, description: How many suspended and stopped sandboxes were not asked for}
         freed_bytes: {type: integer, format: int64}
+    LeaseRequest:
+      type: object
+      required: [prefix]
+      properties:
+        prefix: {type: string, minLength: 12}
     RemoveRequest:
       type: object
       description: It needs all or labels.
@@ -1279,6 +1294,7 @@ components:
       properties:
         name: {type: string, description: The variable in which commands get a placeholder}
         hosts: {type: array, items: {type: string}, description: "Such as api.example.com, *.example.com:443, 192.0.2.1 or host:8443"}
+        header: {type: string, description: "If given, every request to those hosts gets this header with the value, and commands get no placeholder"}
         value: {type: string, description: "Needed in a request, and never in a response"}
         id: {type: string, description: Chosen by the daemon. Sandboxes that inherit a secret have the same one}
     SecretRequest:
@@ -1395,6 +1411,7 @@ components:
         warnings: {type: array, items: {type: string}, description: 'What is missing, stray or damaged in the home and the store'}
         uptime_secs: {type: integer, format: int64}
         listen: {type: string, description: The URL of the API on TCP}
+        e2b: {type: string, description: "The URL of E2B's API"}
         sandboxes: {type: integer}
         running_sandboxes: {type: integer}
         spare_workers: {type: integer}

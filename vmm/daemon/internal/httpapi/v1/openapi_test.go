@@ -57,7 +57,7 @@ func TestEachSchemaHasExactlyTheFieldsOfItsType(t *testing.T) {
 		api.Verification{}, api.VerifyRequest{}, api.WindowSize{}, api.Workspace{}, api.WorkspaceRequest{},
 		api.StartRequest{}, api.StopRequest{}, api.RestartRequest{}, api.Folder{},
 		api.Egress{}, api.Port{}, api.UpdateRequest{}, api.RenameRequest{}, api.RateLimit{}, api.Secret{}, api.StoredSecret{}, api.SecretRequest{},
-		api.Stats{}, api.DiskUsage{}, api.KindUsage{}, api.PruneRequest{}, api.RemoveRequest{}, api.Removal{}, api.Item{},
+		api.Stats{}, api.DiskUsage{}, api.KindUsage{}, api.PruneRequest{}, api.RemoveRequest{}, api.LeaseRequest{}, api.Removal{}, api.Item{},
 	} {
 		kind := reflect.TypeOf(value)
 		schema, ok := schemas[kind.Name()]

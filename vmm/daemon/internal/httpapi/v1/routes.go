@@ -16,6 +16,7 @@ func routes(cfg *Config) []httpapi.Route {
 		on("GET /v1/stats", daemon.stats),
 		on("GET /v1/df", daemon.diskUsage),
 		on("POST /v1/prune", httpapi.JSON(daemon.prune)),
+		on("POST /v1/lease", httpapi.JSON(daemon.lease), httpapi.Stream),
 		on("POST /v1/remove", httpapi.JSON(daemon.removeMany), httpapi.Unlimited),
 		on("POST /v1/shutdown", httpapi.JSON(daemon.shutdown), httpapi.Unlimited),
 

@@ -1,0 +1,46 @@
+package e2b
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/ramify-vmm/ramify/vmm/api"
+)
+
+func TestWhatIsAllowedWinsAndAllElseStaysDenied(t *testing.T) {
+	addr := rapid.Custom(func(t *rapid.T) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2, rapid.Byte().Draw(t, "host")}) })
+	ranges := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) string {
+		return netip.PrefixFrom(addr.Draw(t, "addr"), rapid.IntRange(23, 32).Draw(t, "bits")).String()
+	}), 0, 4)
+	rapid.Check(t, func(t *rapid.T) {
+		o, to := outbound{AllowOut: ranges.Draw(t, "allow"), DenyOut: ranges.Draw(t, "deny")}, addr.Draw(t, "to")
+		covers := func(text string) bool { return netip.MustParsePrefix(text).Contains(to) }
+		e, err := o.egress(true)
+		if want := slices.ContainsFunc(o.DenyOut, covers) && !slices.ContainsFunc(o.AllowOut, covers); err != nil || slices.ContainsFunc(e.Deny, covers) != want {
+			t.Fatalf("got %+v, %v", e, err)
+		}
+	})
+}
+
+func TestARestrictionIsEnforcedOrRefused(t *testing.T) {
+	for request, want := range map[string]string{
+		`{"denyOut":[" 0.0.0.0/0"],"allowOut":["*.example.com"],"dnsServers":[ ]}`: "",
+		`{"allowDefaultDns":false}`:                                                    "network.allowDefaultDns",
+		`{"rules":{"a.example":[{"deny":true}]}}`:                                      "rule's deny",
+		`{"rules":{"a.example":[{"transform":{"strip":["a"]}}]}}`:                      "transform.strip",
+		`{"rules":{"a.example":[{"transform":{"headers":{"A":"${e2b.secrets.A}"}}}]}}`: "the value itself",
+	} {
+		var got api.Network
+		n, err := parseStrictly[network]("network.", []byte(request))
+		if err == nil {
+			got, err = n.translate(nil)
+		}
+		if want == "" && (err != nil || got.Egress.Net != api.NetNone) || want != "" && (err == nil || !strings.Contains(err.Error(), want)) {
+			t.Errorf("%s: got %+v, %v; want %q", request, got, err, want)
+		}
+	}
+}
