@@ -8,7 +8,9 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -47,13 +49,47 @@ func Decode(text []byte, into any) error {
 	return nil
 }
 
-// CheckPlatform refuses an index's entry that is for another platform. One that names none is accepted.
-func CheckPlatform(p *v1.Platform) error {
-	if p == nil {
-		return nil
+// maxIndexes bounds the indexes that are read for one image, which may nest.
+const maxIndexes = 64
+
+// variants are those of amd64, from the one that runs anywhere to the one that needs most of a processor.
+var variants = []string{"v1", "v2", "v3", "v4"}
+
+// Choose returns the manifests that an index, or those within it, have for our platform: all that need the
+// least of the processor, in their order. nested reads another index.
+func Choose(index v1.IndexManifest, nested func(v1.Descriptor) (v1.IndexManifest, error)) (best []v1.Descriptor, _ error) {
+	var foreign error
+	least := len(variants)
+	for queue, read := index.Manifests, 1; len(queue) > 0; queue = queue[1:] {
+		d := queue[0]
+		platform := *cmp.Or(d.Platform, new(v1.Platform))
+		switch err, level := checkPlatform(platform), slices.Index(variants, cmp.Or(platform.Variant, "v1")); {
+		case err != nil:
+			foreign = cmp.Or(foreign, err)
+		case d.MediaType.IsIndex() && read == maxIndexes:
+			return nil, fmt.Errorf("the image has more than %d indexes; save or push just one image", maxIndexes)
+		case d.MediaType.IsIndex():
+			inner, err := nested(d)
+			if err != nil {
+				return nil, err
+			}
+			queue, read = slices.Concat(queue, inner.Manifests), read+1
+		case level < least:
+			best, least = []v1.Descriptor{d}, level
+		case level == least:
+			best = append(best, d)
+		}
 	}
+	if len(best) == 0 {
+		return nil, cmp.Or(foreign, errors.New("the index holds no image"))
+	}
+	return best, nil
+}
+
+// checkPlatform takes a missing part for ours.
+func checkPlatform(p v1.Platform) error {
 	platform := cmp.Or(p.OS, "linux") + "/" + cmp.Or(p.Architecture, "amd64")
-	if p.Variant != "" && p.Variant != "v1" {
+	if p.Variant != "" && !slices.Contains(variants, p.Variant) {
 		platform += "/" + p.Variant
 	}
 	if platform != ourPlatform {
@@ -64,7 +100,7 @@ func CheckPlatform(p *v1.Platform) error {
 
 // CheckConfig refuses an image with that configuration and that many layers, unless it can be flattened and run.
 func CheckConfig(config *v1.ConfigFile, layers int) error {
-	if err := CheckPlatform(&v1.Platform{OS: config.OS, Architecture: config.Architecture}); err != nil {
+	if err := checkPlatform(v1.Platform{OS: config.OS, Architecture: config.Architecture}); err != nil {
 		return err
 	}
 	if digests := len(config.RootFS.DiffIDs); layers != digests || layers == 0 || layers > maxLayers {

@@ -97,7 +97,7 @@ func Flip(w http.ResponseWriter, body []byte) {
 }
 
 // Env returns the variables, as KEY=VALUE, with which a process logs in with
-// password, sees none of the user's credentials, and stays on loopback. An
+// password, sees none of the user's credentials or downloads, and stays on loopback. An
 // empty password gives no login.
 func (r *Registry) Env(t testing.TB, password string) []string {
 	t.Helper()
@@ -108,7 +108,7 @@ func (r *Registry) Env(t testing.TB, password string) []string {
 	if err := os.WriteFile(filepath.Join(dir, "config.json"), []byte(config), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return []string{"DOCKER_CONFIG=" + dir, "RAMIFY_LOOPBACK_ONLY=true"}
+	return []string{"DOCKER_CONFIG=" + dir, "RAMIFY_DOWNLOADS=" + dir, "RAMIFY_LOOPBACK_ONLY=true"}
 }
 
 // Login gives the test's own process the variables of Env.

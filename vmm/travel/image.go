@@ -2,11 +2,13 @@ package travel
 
 import (
 	"archive/tar"
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -70,6 +72,10 @@ func pullImage(ctx context.Context, c *client.Client, ref name.Reference) (image
 	if err != nil {
 		return image, err
 	}
+	// If the daemon refuses the stream, this ends the downloads.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer s.downloads.trim(maxDownloads)
 	err = piped(ctx, func(w io.Writer) error { return s.writeArchive(ctx, c, w, config) }, func(r io.Reader) (err error) {
 		image, err = c.ImportPulled(ctx, registry.Familiar(ref), s.found.Digest.String(), r)
 		return err
@@ -104,28 +110,26 @@ func (s source) checkImage(ctx context.Context) ([]byte, error) {
 // writeArchive writes what `docker save` would.
 func (s source) writeArchive(ctx context.Context, c *client.Client, w io.Writer, config []byte) error {
 	archive := tar.NewWriter(w)
-	add := func(name string, size int64, fill func() error) error {
+	add := func(name string, size int64, content io.Reader) error {
 		if err := archive.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o644}); err != nil {
 			return err
 		}
-		return fill()
+		_, err := io.Copy(archive, content)
+		return err
 	}
-	addText := func(name string, text []byte) error {
-		return add(name, int64(len(text)), func() error {
-			_, err := archive.Write(text)
-			return err
-		})
-	}
+	addText := func(name string, text []byte) error { return add(name, int64(len(text)), bytes.NewReader(text)) }
 	progress := &byteCounter{report: c.Progress, progress: api.Progress{Text: "pulling " + registry.Familiar(s.ref)}}
 	for _, layer := range s.manifest.Layers {
-		progress.progress.Total += layer.Size
+		if _, err := os.Stat(s.downloads.path(layer)); err != nil {
+			progress.progress.Total += layer.Size
+		}
 	}
 	var layers []string
-	for i, layer := range s.manifest.Layers {
+	if err := s.eachBlob(ctx, s.manifest.Layers, progress, func(i int, blob io.Reader) error {
 		layers = append(layers, fmt.Sprint("layer-", i))
-		if err := add(layers[i], layer.Size, func() error { return s.download(ctx, io.MultiWriter(archive, progress), layer) }); err != nil {
-			return err
-		}
+		return add(layers[i], s.manifest.Layers[i].Size, blob)
+	}); err != nil {
+		return err
 	}
 	listed, err := json.Marshal([]map[string]any{{"Config": "config.json", "Layers": layers}})
 	return cmp.Or(err, addText("config.json", config), addText("manifest.json", listed), archive.Close())

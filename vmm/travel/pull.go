@@ -1,12 +1,10 @@
 package travel
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"fmt"
 	"io"
-	"sync"
+	"os"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -63,7 +61,13 @@ func pull(ctx context.Context, c *client.Client, ref name.Reference, how Arrival
 	if from.decoder, err = decompressor(nil); err != nil {
 		return t, err
 	}
-	t, err = deliver(ctx, c, p, how, from)
+	defer s.downloads.trim(maxDownloads)
+	// Once the store has the chunks, a second copy is of no use.
+	if t, err = deliver(ctx, c, p, how, from); err == nil {
+		for _, blob := range s.manifest.Layers {
+			_ = os.Remove(s.downloads.path(blob)) // only the missing ones were downloaded
+		}
+	}
 	t.Reference, t.MovedBytes = ref.Context().Digest(s.found.Digest.String()).String(), from.read.count()
 	return t, err
 }
@@ -71,70 +75,38 @@ func pull(ctx context.Context, c *client.Client, ref name.Reference, how Arrival
 // A registrySource downloads the parts of a pushed snapshot.
 type registrySource struct {
 	source
-	client *client.Client
-	parts  []api.Part
-	read   byteCounter
-
-	mu      sync.Mutex    // held while a part is written
-	decoder *zstd.Decoder // guarded by mu
+	client  *client.Client
+	parts   []api.Part
+	read    byteCounter
+	decoder *zstd.Decoder
 }
 
 func (s *registrySource) writeManifest(ctx context.Context, w io.Writer) error {
-	return s.unpack(ctx, s.parts[0], s.manifest.Layers[0], new(bytes.Buffer), func(r io.Reader) error { return send(w, r, s.parts[0], &byteCounter{}) })
+	return s.write(ctx, w, s.parts[:1], s.manifest.Layers[:1], &byteCounter{})
 }
 
 func (s *registrySource) writeMissing(ctx context.Context, w io.Writer, missing map[string]bool) error {
-	progress := newByteCounter(s.client, "pulling "+registry.Familiar(s.ref), nil)
-	for _, part := range s.parts {
-		if missing[part.Digest] {
-			progress.progress.Total += part.Bytes
-		}
-	}
-	group, ctx := newBlobGroup(ctx)
+	var parts []api.Part
+	var blobs []v1.Descriptor
 	for i, part := range s.parts {
-		if !missing[part.Digest] {
-			continue
+		if missing[part.Digest] {
+			parts, blobs = append(parts, part), append(blobs, s.manifest.Layers[i])
 		}
-		blob := s.manifest.Layers[i]
-		buffer, release, err := group.buffer(ctx, blob.Size)
-		if err != nil {
-			return cmp.Or(group.Wait(), err)
-		}
-		group.Go(func() error {
-			defer release()
-			return s.unpack(ctx, part, blob, buffer, func(r io.Reader) error { return send(w, r, part, progress) })
-		})
 	}
-	return group.Wait()
+	return s.write(ctx, w, parts, blobs, newByteCounter(s.client, "pulling "+registry.Familiar(s.ref), parts))
 }
 
-// unpack has use read all of a decompressed blob, while no other call does. A blob
-// that fits in memory is downloaded into whole, and checked, before that.
-func (s *registrySource) unpack(ctx context.Context, part api.Part, blob v1.Descriptor, whole *bytes.Buffer, use func(io.Reader) error) error {
-	body, err := registry.OpenBlob(ctx, s.puller, s.ref.Context(), blob)
-	if err != nil {
-		return err
-	}
-	defer body.Close()
-	compressed := io.TeeReader(body, &s.read)
-	if blob.Size <= maxBuffered {
-		if _, err := whole.ReadFrom(compressed); err != nil {
+// write sends the parts that the blobs hold.
+func (s *registrySource) write(ctx context.Context, w io.Writer, parts []api.Part, blobs []v1.Descriptor, progress *byteCounter) error {
+	return s.eachBlob(ctx, blobs, &s.read, func(i int, blob io.Reader) error {
+		if err := s.decoder.Reset(blob); err != nil {
+			return err
+		} else if err := send(w, explained{s.decoder}, parts[i], progress); err != nil {
+			return err
+		} else if err := atEnd(explained{s.decoder}); err != nil {
 			return err
 		}
-		// The decoder would unpack a bytes.Buffer at once, whatever its contents come to.
-		compressed = struct{ io.Reader }{whole}
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := cmp.Or(ctx.Err(), s.decoder.Reset(compressed)); err != nil {
-		return err
-	}
-	if err := use(explained{s.decoder}); err != nil {
-		return err
-	}
-	if err := atEnd(explained{s.decoder}); err != nil {
-		return err
-	}
-	remember(part, blob)
-	return nil
+		remember(parts[i], blobs[i])
+		return nil
+	})
 }

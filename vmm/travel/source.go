@@ -2,9 +2,7 @@ package travel
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 
@@ -18,15 +16,19 @@ import (
 
 // A source is a manifest in a registry, with the means to fetch what it names.
 type source struct {
-	ref      name.Reference
-	puller   *remote.Puller
-	found    *remote.Descriptor
-	manifest v1.Manifest
+	ref       name.Reference
+	puller    *remote.Puller
+	found     *remote.Descriptor
+	manifest  v1.Manifest
+	downloads downloads
 }
 
 // find follows an index to the manifest for our platform.
 func find(ctx context.Context, ref name.Reference) (s source, err error) {
 	s.ref = ref
+	if s.downloads, err = openDownloads(); err != nil {
+		return s, err
+	}
 	if s.puller, err = remote.NewPuller(registry.Options(ctx)...); err != nil {
 		return s, err
 	}
@@ -34,11 +36,7 @@ func find(ctx context.Context, ref name.Reference) (s source, err error) {
 		return s, err
 	}
 	if s.found.MediaType.IsIndex() {
-		chosen, err := choose(s.found.Manifest)
-		if err != nil {
-			return s, err
-		}
-		if s.found, err = s.puller.Get(ctx, ref.Context().Digest(chosen.String())); err != nil {
+		if s.found, err = s.followIndex(ctx); err != nil {
 			return s, err
 		}
 	}
@@ -51,20 +49,29 @@ func find(ctx context.Context, ref name.Reference) (s source, err error) {
 	return s, nil
 }
 
-func choose(text []byte) (v1.Hash, error) {
-	var index v1.IndexManifest
-	if err := oci.Decode(text, &index); err != nil {
-		return v1.Hash{}, fmt.Errorf("the image's index %w", err)
+func decodeIndex(found *remote.Descriptor, err error) (index v1.IndexManifest, _ error) {
+	if err != nil {
+		return index, err
+	} else if err := oci.Decode(found.Manifest, &index); err != nil {
+		return index, fmt.Errorf("the image's index %w", err)
 	}
-	var foreign error
-	for _, d := range index.Manifests {
-		err := oci.CheckPlatform(d.Platform)
-		if err == nil {
-			return d.Digest, nil
-		}
-		foreign = cmp.Or(foreign, err)
+	return index, nil
+}
+
+// followIndex returns the manifest for our platform.
+func (s source) followIndex(ctx context.Context) (*remote.Descriptor, error) {
+	get := func(d v1.Descriptor) (*remote.Descriptor, error) {
+		return s.puller.Get(ctx, s.ref.Context().Digest(d.Digest.String()))
 	}
-	return v1.Hash{}, cmp.Or(foreign, errors.New("the image's index is empty"))
+	index, err := decodeIndex(s.found, nil)
+	if err != nil {
+		return nil, err
+	}
+	best, err := oci.Choose(index, func(d v1.Descriptor) (v1.IndexManifest, error) { return decodeIndex(get(d)) })
+	if err != nil {
+		return nil, err
+	}
+	return get(best[0])
 }
 
 // download copies a blob to w, and fails unless it is whole and matches its digest.

@@ -32,6 +32,7 @@ type fakeRegistry struct {
 
 func newFakeRegistry(t testing.TB) *fakeRegistry {
 	t.Setenv("DOCKER_CONFIG", t.TempDir())
+	t.Setenv(downloadsVariable, t.TempDir())
 	t.Setenv("RAMIFY_LOOPBACK_ONLY", "true")
 	r := &fakeRegistry{}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {

@@ -3,12 +3,12 @@
 package container
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"path"
+	"slices"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -17,11 +17,7 @@ import (
 	"github.com/ramify-vmm/ramify/guest/oci"
 )
 
-const (
-	dockerManifest, ociIndex = "manifest.json", "index.json"
-
-	maxIndexes = 64
-)
+const dockerManifest, ociIndex = "manifest.json", "index.json"
 
 // An archive is the files of the outer tar.
 type archive struct{ *ext4.Builder }
@@ -93,35 +89,21 @@ func blobPath(d v1.Descriptor) string { return "blobs/" + d.Digest.Algorithm + "
 
 // planOCI finds the one manifest that is not for another platform, in the index or in those below it.
 func (a archive) planOCI() (p plan, _ error) {
-	var (
-		found   string
-		foreign error
-	)
-	for indexes, i := []string{ociIndex}, 0; i < len(indexes); i++ {
-		var index v1.IndexManifest
-		if err := a.decode(indexes[i], &index); err != nil {
-			return p, err
-		}
-		for _, d := range index.Manifests {
-			switch err := oci.CheckPlatform(d.Platform); {
-			case d.MediaType.IsIndex() && len(indexes) == maxIndexes:
-				return p, fmt.Errorf("the archive has more than %d indexes; save just one image", maxIndexes)
-			case d.MediaType.IsIndex():
-				indexes = append(indexes, blobPath(d))
-			case err != nil:
-				foreign = cmp.Or(foreign, err)
-			case found != "" && found != blobPath(d):
-				return p, errSeveral
-			default:
-				found = blobPath(d)
-			}
-		}
+	var index v1.IndexManifest
+	if err := a.decode(ociIndex, &index); err != nil {
+		return p, err
 	}
-	if found == "" {
-		return p, cmp.Or(foreign, errNone)
+	best, err := oci.Choose(index, func(d v1.Descriptor) (inner v1.IndexManifest, err error) {
+		err = a.decode(blobPath(d), &inner)
+		return inner, err
+	})
+	if err != nil {
+		return p, err
+	} else if slices.ContainsFunc(best, func(d v1.Descriptor) bool { return d.Digest != best[0].Digest }) {
+		return p, errSeveral
 	}
 	var manifest v1.Manifest
-	err := a.decode(found, &manifest)
+	err = a.decode(blobPath(best[0]), &manifest)
 	p.Config = blobPath(manifest.Config)
 	for _, layer := range manifest.Layers {
 		p.Layers = append(p.Layers, blobPath(layer))

@@ -74,6 +74,12 @@ test('a pause keeps the processes, or only the files, and a kill leaves nothing'
   assert.equal(await box.files.exists(inMemory), false)
   assert.equal(await sh(box, 'echo $KEPT $(cat note)'), 'yes kept\n')
   assert.ok(Math.abs((await box.getInfo()).endAt - Date.now() - long) < 120_000)
+
+  await box.files.write(inMemory, '')
+  await box.pause()
+  await box.connect({ onResume: 'reboot', timeoutMs: 2 * long })
+  assert.equal(await box.files.exists(inMemory), false)
+  assert.ok(Math.abs((await box.getInfo()).endAt - Date.now() - 2 * long) < 120_000)
   await box.kill()
   assert.deepEqual(await tags(), before)
 })

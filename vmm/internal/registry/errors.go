@@ -55,6 +55,10 @@ func explainResponse(ref name.Reference, response *transport.Error) error {
 	if len(response.Errors) > 0 && response.Errors[0].Message != "" {
 		said = response.Errors[0].Message
 	}
+	// A refused manifest has its reason only there.
+	if len(response.Errors) > 0 && response.Errors[0].Detail != nil && response.StatusCode == http.StatusBadRequest {
+		said += fmt.Sprint(": ", response.Errors[0].Detail)
+	}
 	said = fmt.Sprintf("%d, %.200q", response.StatusCode, strings.TrimSpace(said))
 
 	switch response.StatusCode {
@@ -65,10 +69,16 @@ func explainResponse(ref name.Reference, response *transport.Error) error {
 		}
 		return fmt.Errorf("%s refused your login (%s); check the name and your rights to it, or run `%s` again", host, said, login)
 	case http.StatusNotFound:
-		if response.Request != nil && strings.Contains(response.Request.URL.Path, "/blobs/") {
+		if response.Request != nil && strings.Contains(response.Request.URL.Path, "/blobs/uploads") {
+			return fmt.Errorf("%s has no repository %s (%s); create it there first", host, ref.Context().RepositoryStr(), said)
+		} else if response.Request != nil && strings.Contains(response.Request.URL.Path, "/blobs/") {
 			return fmt.Errorf("%s has lost a part of %s (%s); push it again", host, Familiar(ref), said)
 		}
 		return fmt.Errorf("%s does not have %s (%s); check the name and the tag", host, Familiar(ref), said)
+	case http.StatusBadRequest, http.StatusUnsupportedMediaType:
+		if response.Request != nil && response.Request.Method == http.MethodPut && strings.Contains(response.Request.URL.Path, "/manifests/") {
+			return fmt.Errorf("%s refused the manifest (%s); it may take only container images, so push to a registry that takes any OCI artifact", host, said)
+		}
 	case http.StatusTooManyRequests:
 		return fmt.Errorf("%s limits your requests (%s); wait, or run `%s` for a higher limit", host, said, login)
 	}

@@ -26,6 +26,7 @@ func Options(ctx context.Context) []remote.Option {
 		remote.WithContext(ctx),
 		remote.WithAuthFromKeychain(keychain{}),
 		remote.WithTransport(guard{next: remote.DefaultTransport, timeout: timeout}),
+		remote.WithRetryBackoff(remote.Backoff{Duration: firstWait, Factor: 2, Jitter: 0.1, Steps: attempts}),
 		remote.WithJobs(Parallel),
 		remote.WithUserAgent("ramify"),
 	}
@@ -56,6 +57,9 @@ func OpenBlob(ctx context.Context, puller *remote.Puller, repository name.Reposi
 	return &download{ReadCloser: body, blob: blob, cause: func() error { return context.Cause(ctx) }}, nil
 }
 
+// ErrWrongBlob matches the error for a download that is complete, but not what was asked for.
+var ErrWrongBlob = errors.New("what the registry sent does not match the digest")
+
 // A download tells a cut from wrong contents, which the library reports alike.
 type download struct {
 	io.ReadCloser
@@ -81,7 +85,7 @@ func (d *download) Read(p []byte) (int, error) {
 	case d.done < d.blob.Size:
 		d.err = plainError(fmt.Sprintf("the download of %.19s was cut short after %d of %d bytes; try again", d.blob.Digest, d.done, d.blob.Size))
 	default:
-		d.err = plainError(fmt.Sprintf("what the registry sent for %.19s does not match that digest; its copy is damaged, so push it again", d.blob.Digest))
+		d.err = fmt.Errorf("%w %.19s; its copy is damaged, so push it again", ErrWrongBlob, d.blob.Digest)
 	}
 	return 0, d.err
 }

@@ -46,6 +46,9 @@ func (g guard) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		resp, err = g.send(redirected(resp, to))
 	}
+	if err == nil && resp.StatusCode == http.StatusOK && asksForBlob(req) {
+		resp.Body = &resumingBody{ReadCloser: resp.Body, req: resp.Request, send: g.send, size: resp.ContentLength}
+	}
 	return resp, err
 }
 

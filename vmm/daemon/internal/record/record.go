@@ -101,6 +101,9 @@ func (r Record) Stopped() bool { return !r.Running() && r.State != api.StateSusp
 // Idle reports whether the VM was suspended for being idle, so that its next use resumes it.
 func (r Record) Idle() bool { return r.State == api.StateSuspended && r.Reason == ReasonIdle }
 
+// Expired reports whether the VM has a deadline that has passed.
+func (r Record) Expired() bool { return !r.Expires.IsZero() && time.Until(r.Expires) <= 0 }
+
 // SetTTL starts a time to live from now. Zero is none.
 func (r *Record) SetTTL(ttl time.Duration) {
 	if r.TTL, r.Expires = ttl, (time.Time{}); ttl > 0 {

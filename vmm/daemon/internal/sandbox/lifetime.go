@@ -12,6 +12,8 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/internal/syncutil"
 )
 
+var errDeadlineMoved = errors.New("the deadline has moved meanwhile")
+
 // keepDeadline follows the deadline as it changes.
 func (v *vm) keepDeadline(ctx context.Context) {
 	for {
@@ -50,7 +52,7 @@ func (v *vm) expire(ctx context.Context) (err error) {
 	}
 	defer leave(&err)
 	if r := v.run.Load(); r != nil && rec.Dialect.AtDeadline == spec.Suspend {
-		if _, err = r.autoSuspend(ctx, record.ReasonExpired, nil); r.life.Err() != nil {
+		if _, err = r.autoSuspend(ctx, record.ReasonExpired, nil); r.life.Err() != nil || errors.Is(err, errDeadlineMoved) {
 			return nil
 		}
 		return err

@@ -81,7 +81,9 @@ func (v *vm) suspend(ctx context.Context, claim *catalog.Claim, how suspension) 
 	}
 	timer.Lap(phase.Plan)
 	err = v.operateRunning(ctx, func(ctx context.Context, r *run) error {
-		timer.Lap(phase.Wait)
+		if timer.Lap(phase.Wait); how.reason == record.ReasonExpired && !r.Read().Expired() {
+			return errDeadlineMoved
+		}
 		c, err := r.pause(ctx, claim.Name)
 		if err != nil {
 			return err
@@ -153,7 +155,7 @@ func (r *run) pause(ctx context.Context, tag string) (c capture, err error) {
 		return name == tag || err != nil || !ownedBy(rec)(earlier)
 	})
 	// One that is suspended at its deadline gets its whole time again.
-	if !rec.Expires.IsZero() && (rec.Dialect.AtDeadline == "" || time.Until(rec.Expires) > 0) {
+	if !rec.Expires.IsZero() && (rec.Dialect.AtDeadline == "" || !rec.Expired()) {
 		c.meta.TTL = max(1, time.Until(rec.Expires))
 	}
 	return c, nil

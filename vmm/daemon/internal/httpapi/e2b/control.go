@@ -128,20 +128,20 @@ func (s *service) changeDeadline(ctx context.Context, b box, decide func(record.
 
 // resume has a sandbox run for at least so many seconds.
 func (s *service) resume(ctx context.Context, b box, secs float64) error {
-	extend := func(vm record.Record) (*float64, error) {
+	boots := false
+	if err := s.changeDeadline(ctx, b, func(vm record.Record) (*float64, error) {
 		// A stopped one gets its deadline once it has booted, so that a boot which fails does not end it.
-		if vm.Stopped() || vm.Running() && time.Until(vm.Expires).Seconds() >= secs {
+		if boots = vm.Stopped(); boots || vm.Running() && (vm.Expires.IsZero() || time.Until(vm.Expires).Seconds() >= secs) {
 			return nil, nil //nolint:nilnil // the deadline stays
 		}
 		return &secs, nil
-	}
-	if err := s.changeDeadline(ctx, b, extend); err != nil {
+	}); err != nil {
 		return err
 	}
-	if _, err := s.VMs.Start(ctx, b.vm.ID, api.StartRequest{}, nil); err != nil || !b.vm.Stopped() {
+	if _, err := s.VMs.Start(ctx, b.vm.ID, api.StartRequest{}, nil); err != nil || !boots {
 		return err
 	}
-	return s.changeDeadline(context.WithoutCancel(ctx), b, extend)
+	return s.changeDeadline(context.WithoutCancel(ctx), b, func(record.Record) (*float64, error) { return &secs, nil })
 }
 
 // stop pauses a sandbox without its memory. It is then kept until it is killed.

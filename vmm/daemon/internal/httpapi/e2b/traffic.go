@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/errs"
@@ -94,7 +93,7 @@ func (s *service) traffic(pattern string, admit, handle func(call) error, traits
 			return err
 		}
 		// One whose deadline has passed is being paused.
-		if b.AutoResume && (!b.vm.Running() || !b.vm.Expires.IsZero() && time.Until(b.vm.Expires) <= 0) {
+		if b.AutoResume && (!b.vm.Running() || b.vm.Expired()) {
 			err = s.resume(r.Context(), b, max(b.Timeout, defaultTimeout))
 		} else if !b.vm.Running() {
 			return c.errGone()
