@@ -10,7 +10,7 @@ import (
 )
 
 // A lost interrupt would leave one of the readers waiting for ever.
-func TestLinuxDrivesDevicesThatShareALine(t *testing.T) {
+func TestLinuxDrivesDevicesOnTheLowerLines(t *testing.T) {
 	// The second disk is that of the modules.
 	addSlots(t, newSlot("third", func(w wiring) *devices.Block { return devices.NewBlock(w.mem, w.line, w.disk) }))
 	r := bootLinux(t, Config{Memory: 128 << 20}, "")
@@ -22,12 +22,11 @@ func TestLinuxDrivesDevicesThatShareALine(t *testing.T) {
 		r = r.hop(SnapshotOptions{})
 		r.sh("true")
 	}
-	line := r.sh(`touch /tmp/stop
+	lines := r.sh(`touch /tmp/stop
 		until [ -e /tmp/vdb.done ] && [ -e /tmp/vdc.done ]; do sleep 0.1; done
-		grep 23-fasteoi /proc/interrupts`)
-	if strings.Count(line, "virtio") != 2 {
-		t.Errorf("line 23 is %q", line)
+		grep -E ' 1[45]-fasteoi' /proc/interrupts`)
+	if strings.Count(lines, "virtio") != 2 {
+		t.Errorf("lines 14 and 15 are %q", lines)
 	}
-	t.Log(line)
 	r.wantHealthy()
 }

@@ -113,7 +113,7 @@ var restoring = []mutation{
 	mutate("boot: only known features", cpuTests, "vmm/internal/machine/cpu/cpuid.go", remove(".common(r.policy().shown)")),
 	mutate("load: KVM judges a state before a rollback", machineTests("KVMRefuses"), "vmm/restore.go", replace("m.base == nil || m.cpus", "true || m.cpus")),
 	mutate("load: a deadline of zero fires", timeTests, "vmm/internal/machine/cpu/time.go", replace("cmp.Or(t.deadlines[i], t.TSC)", "cmp.Or(t.deadlines[i])")),
-	mutate("load: raise each pending line", deviceTests, "devices/virtio.go", remove("t.pin.force(state.InterruptStatus != 0)")),
+	mutate("load: raise each pending line", deviceTests, "devices/virtio.go", remove("t.pin.force(state.InterruptStatus != 0 && !t.edge)")),
 	mutate("load: poll the queues", deviceTests, "devices/virtio.go", replace("t.resumed = !t.closed; t.running()", "t.resumed = !t.closed; false")),
 	mutate("load: a new VMGenID", machineTests("GenerationID"), "vmm/restore.go", remove(", m.board.genID.Renew()")),
 	mutate("load: VMGenID after the marks are cleared", machineTests("GenerationID"), "vmm/restore.go",

@@ -106,16 +106,18 @@ func TestKVMIsCalledInOrder(t *testing.T) {
 	}
 	r.Must("boot", "--workload", "idle", "--mem", "64M", "--name", "source")
 
-	// record returns what the workers ask of KVM during a command. The one other
-	// VM is idle, and an empty machine makes none of these calls.
-	record := func(args ...string) trace {
+	// record returns the calls around mark of the worker that makes that one during a command.
+	record := func(mark string, args ...string) trace {
 		var mu sync.Mutex
-		var calls trace
+		var worker int
+		calls := map[int]trace{}
 		supervisor.Handle(func(c inject.Call) unix.Errno {
 			mu.Lock()
 			defer mu.Unlock()
 			if name := name(c); name != "" {
-				calls = append(calls, name)
+				if calls[c.PID] = append(calls[c.PID], name); name == mark && worker == 0 {
+					worker = c.PID
+				}
 			}
 			return 0
 		})
@@ -123,21 +125,21 @@ func TestKVMIsCalledInOrder(t *testing.T) {
 		supervisor.Handle(nil)
 		mu.Lock()
 		defer mu.Unlock()
-		return slices.Clone(calls)
+		return slices.Clone(calls[worker]).stopped(t, mark)
 	}
 
-	save := record("snapshot", "create", "source", "t").stopped(t, "GET_REGS")
+	save := record("GET_REGS", "snapshot", "create", "source", "t")
 	save = save[max(slices.Index(save, "GET_CLOCK"), 0):]
 	for _, part := range []string{"GET_REGS", "GET_SREGS", "GET_XSAVE", "GET_XCRS", "GET_DEBUGREGS", "GET_MSRS", "GET_LAPIC", "GET_EVENTS"} {
 		save.inOrder(t, "GET_MP_STATE", part, "GET_IRQCHIP", "GET_DIRTY_LOG")
 	}
 	save.inOrder(t, "GET_CLOCK", "GET_DEADLINE", "GET_LAPIC")
 
-	resume := record("resume", "t").stopped(t, "SET_REGS")
+	resume := record("SET_REGS", "resume", "t")
 	resume.inOrder(t, "SET_CPUID", "SET_MSRS")
 	resume.inOrder(t, "SET_CPUID", "SET_SREGS")
 	r.Must("rollback", "source", "t") // the first one loads the state twice, to try it
-	rollback := record("rollback", "source", "t").stopped(t, "SET_REGS")
+	rollback := record("SET_REGS", "rollback", "source", "t")
 	if flushes := slices.Index(rollback, "SET_SREGS"); flushes > slices.Index(rollback, "SET_REGS") {
 		t.Errorf("a used vCPU's translations were not flushed first in\n%v", rollback)
 	}

@@ -37,9 +37,10 @@ func description() string {
 	return string(text)
 }
 
-// A fakeDaemon has that snapshot, lacks every part of any other, and checks nothing itself.
+// A fakeDaemon has that snapshot, and lacks every part of any other.
 type fakeDaemon struct {
 	*client.Client
+	checks    bool // it refuses a wrong part, as the real one does
 	partsRead atomic.Int64
 	taken     atomic.Pointer[[]byte] // the latest upload that was not cut
 }
@@ -66,7 +67,9 @@ func newDaemon(t testing.TB) *fakeDaemon {
 		_ = json.NewEncoder(w).Encode(digests)
 	})
 	mux.HandleFunc("PUT /", func(w http.ResponseWriter, r *http.Request) {
-		if body, err := io.ReadAll(r.Body); err == nil {
+		if body, err := io.ReadAll(r.Body); d.checks && checkUpload(body) != nil {
+			w.WriteHeader(http.StatusBadRequest)
+		} else if err == nil {
 			d.taken.Store(&body)
 			fmt.Fprint(w, "{}")
 		}
@@ -91,7 +94,13 @@ func (d *fakeDaemon) check(t *testing.T, result error) {
 	if result != nil {
 		return
 	}
-	stream := bytes.NewBuffer(*taken)
+	if err := checkUpload(*taken); err != nil {
+		t.Error(err)
+	}
+}
+
+func checkUpload(body []byte) error {
+	stream := bytes.NewBuffer(body)
 	p, err := snapstream.ReadHead(stream)
 	for left := p.Parts; len(left) > 0; {
 		label, _ := snapstream.ReadLabel(stream)
@@ -99,14 +108,15 @@ func (d *fakeDaemon) check(t *testing.T, result error) {
 			return part.Digest == label && digestOf(string(stream.Bytes()[:min(max(part.Bytes, 0), int64(stream.Len()))])) == label
 		})
 		if i < 0 {
-			t.Fatalf("part %s is wrong", label)
+			return fmt.Errorf("part %s is wrong", label)
 		}
 		stream.Next(int(max(left[i].Bytes, 0)))
 		left = slices.Delete(left, i, i+1)
 	}
-	if err != nil || stream.Len() > 0 {
-		t.Errorf("%d bytes are left: %v", stream.Len(), err)
+	if stream.Len() > 0 {
+		return fmt.Errorf("%d bytes are left", stream.Len())
 	}
+	return err
 }
 
 func wantError(t *testing.T, err error, phrase string) {
@@ -159,6 +169,7 @@ func TestLimitsOfAnExportedFile(t *testing.T) {
 
 func FuzzImport(f *testing.F) {
 	d := newDaemon(f)
+	d.checks = true // an import leaves that to it, so that no byte is hashed twice
 	f.Add(description(), labelledParts())
 	f.Add("", fileOf(description(), labelledParts()))
 	f.Add("", zstd.EncodeTo(nil, fileOf(description(), labelledParts())))

@@ -186,6 +186,11 @@ func (v *vm) remove(ctx context.Context, reason string, cause error) error {
 	if err := v.destroy(ctx, reason, "", cause); err != nil || tag == "" {
 		return err
 	}
+	// A VM is listed as suspended a moment before its suspension lets go of the tag.
+	claim, err := v.s.cfg.Catalog.Await(ctx, tag)
+	if claim.Release(); err != nil {
+		return err
+	}
 	return v.s.cfg.Catalog.Delete(ctx, tag)
 }
 
