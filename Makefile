@@ -92,6 +92,7 @@ test-outside: test-setup
 soak: test-setup
 	$(SOAK) $(ON_RING3) -tags soak -run Soak -skip SoakLinux ./tests/faults ./tests/soak
 	$(SOAK) $(ON_RING3) -run TestModel ./vmm -rapid.checks 300 -rapid.seed 0
+	$(SOAK) -tags soak -run Soak ./tests/migrate
 	$(SOAK) -tags soak -run SoakLinux ./tests/soak
 	$(SOAK) $(ON_LINUX),soak -run SoakLinux ./vmm/daemon
 	$(SOAK) $(ON_LINUX) -run AnyInstantOfBoot ./vmm -boot-instants 100

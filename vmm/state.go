@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/ramify-vmm/ramify/snapshot"
+	"github.com/ramify-vmm/ramify/vmm/internal/guestkind"
 	"github.com/ramify-vmm/ramify/vmm/internal/machine/cpu"
 )
 
@@ -75,6 +76,22 @@ func decodeState(data []byte) (*machineState, error) {
 		return nil, fmt.Errorf("its machine state is malformed: %w", err)
 	}
 	return s, nil
+}
+
+// CheckHost reports why this host's processor cannot go on from a snapshot. It runs no guest.
+func CheckHost(s *snapshot.Snapshot) error {
+	state, err := decodeState(s.State())
+	if err != nil {
+		return err
+	}
+	m, err := New(Config{Memory: MinMemory, CPUs: s.Info().CPUs})
+	if err != nil {
+		return err
+	}
+	if err = m.cpus.Check(state.cpus, guestkind.Of(s.Info().Workload) == guestkind.Linux); err != nil {
+		err = fmt.Errorf("%w: %w", ErrUnfit, err)
+	}
+	return errors.Join(err, m.Close())
 }
 
 // Validate checks that the machine state of a snapshot from elsewhere can be read,

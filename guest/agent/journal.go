@@ -142,4 +142,9 @@ func closeRoot() error {
 	return errors.Join(err, os.NewSyscallError("freeze the root", ioctl(root, fsFreeze, nil)))
 }
 
-func (*agent) CheckpointDisk() error { return checkpointRoot() }
+func (*agent) CheckpointDisk(sync bool) error {
+	if sync {
+		unix.Sync()
+	}
+	return checkpointRoot()
+}

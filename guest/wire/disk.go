@@ -17,7 +17,11 @@ const (
 )
 
 // CheckpointDisk commits and erases the root's journal, after which the disk holds nothing of the
-// files that have been deleted. It does not write the page cache back.
-func (c Client) CheckpointDisk(ctx context.Context) error {
-	return c.doIfCapable(ctx, CanCheckpoint, call{kind: kindCheckpoint})
+// files that have been deleted. With sync it first writes the page cache back, unless the agent is too old.
+func (c Client) CheckpointDisk(ctx context.Context, sync bool) error {
+	cl := call{kind: kindCheckpoint}
+	if sync {
+		cl.request = func(c *codec) { number(c, new(1)) }
+	}
+	return c.doIfCapable(ctx, CanCheckpoint, cl)
 }

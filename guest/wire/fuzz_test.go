@@ -104,7 +104,7 @@ var calls = map[string]probe{
 	"MountFolders":   plain(func(ctx context.Context, c Client, _ io.Writer) error { return c.MountFolders(ctx, []Mount{{}}) }),
 	"SetClock":       plain(func(ctx context.Context, c Client, _ io.Writer) error { return c.SetClock(ctx) }),
 	"Stop":           plain(func(ctx context.Context, c Client, _ io.Writer) error { return c.Stop(ctx, 0) }),
-	"CheckpointDisk": plain(func(ctx context.Context, c Client, _ io.Writer) error { return c.CheckpointDisk(ctx) }),
+	"CheckpointDisk": plain(func(ctx context.Context, c Client, _ io.Writer) error { return c.CheckpointDisk(ctx, true) }),
 	"Renew":          plain(func(ctx context.Context, c Client, _ io.Writer) error { return c.Renew(ctx, "a") }),
 	"ReadFile":       plain(func(ctx context.Context, c Client, out io.Writer) error { return c.ReadFile(ctx, "a", out) }),
 	"ReadSparseTar":  plain(func(ctx context.Context, c Client, out io.Writer) error { return c.ReadSparseTar(ctx, "a", out) }),

@@ -20,7 +20,7 @@ type Handler interface {
 	SetClock(now time.Time) error
 	Renew(id Identity) error
 	Stop(grace time.Duration)
-	CheckpointDisk() error
+	CheckpointDisk(sync bool) error
 	MountFolders(wanted []Mount) error
 	Usage() (Usage, error)
 	Exec(ctx context.Context, cmd Command) (Result, error)
@@ -88,7 +88,7 @@ func (s *session) dispatch(ctx context.Context, h Handler, payload []byte) (mess
 	case kindStop:
 		return nil, serveStop(h, payload)
 	case kindCheckpoint:
-		return nil, h.CheckpointDisk()
+		return nil, h.CheckpointDisk(len(payload) > 0)
 	case kindMountFolders:
 		return nil, serveMountFolders(h, payload)
 	case kindExec:

@@ -47,7 +47,7 @@ func TestWhatALeaseCoversEndsWithItsCaller(t *testing.T) {
 	for err = nil; err == nil; {
 		_, err = leaser.Snapshot(ctx, "under-a-lease-t")
 	}
-	c.want(t, http.StatusNotFound, "GET /v1/snapshots/under-a-lease-t", "")
+	c.want(t, http.StatusNotFound, "GET /v1/snapshots/under-a-lease-t/info", "")
 	c.want(t, http.StatusNotFound, "GET /v1/sandboxes/under-a-lease-1", "")
 	c.want(t, http.StatusNoContent, "DELETE /v1/sandboxes/under-a-lease", "")
 }

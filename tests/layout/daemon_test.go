@@ -15,7 +15,7 @@ var daemonLayers = [][]string{
 	{"filediff", "housekeeping"},
 	{"guests"},
 	{"sandbox"},
-	{"pool", "network", "recovery", "vmtable"},
+	{"pool", "network", "peer", "recovery", "vmtable"},
 	{"launcher", "transfer"},
 	{"secrets"},
 	{"catalog", "images", "workerclient", "record", "httpapi", "metrics"},

@@ -8,10 +8,17 @@ func testsIn(pkg, pattern string) tests { return tests{pkg: pkg, pattern: patter
 
 func siteTests(pattern string) tests { return testsIn("./vmm/daemon/internal/egress", pattern) }
 
+func moveTests(pattern string) tests { return testsIn("./tests/migrate", pattern) }
+
 func secretTests(pattern string) tests { return testsIn("./"+services+"secrets", pattern) }
 
 // guards keep a hostile guest, worker or file from harming others.
 var guards = []mutation{
+	mutate("move: the departure is durable", moveTests("OneCopy"), services+"sandbox/migrate.go", replace("err := g.Sync(); err != nil", "err := error(nil); err != nil")),
+	mutate("move: a held VM starts nothing", moveTests("HoldsStill"), services+"sandbox/vm.go", replace("err := v.Read().Held(); err != nil", "err := error(nil); err != nil")),
+	mutate("move: a held guest stays paused", moveTests("HoldsStill"), services+"sandbox/suspend.go", replace("if r.Read().Departure != nil {", "if false {")),
+	mutate("move: a removal is noted", moveTests("HoldsStill"), services+"sandbox/vm.go", replace(`arrival != ""`, `arrival == "never"`)),
+	mutate("move: only the target's home responds", moveTests("TargetIsGone"), services+"peer/peer.go", replace("err == nil && hmac.Equal(", "err != nil || hmac.Equal(")),
 	mutate("guard: a folder's names", testsIn("./"+folderDir, "NoNameOrLink"), folderDir+"table.go", remove(` && name != ".."`)),
 	mutate("guard: a read-only folder", testsIn("./"+folderDir, "ReadOnly"), folderDir+"locate.go", replace("if f.readOnly {", "if false {")),
 	mutate("guard: a folder's set-ID bits", testsIn("./"+folderDir, "SetID"), folderDir+"attributes.go", replace("unix.S_ISVTX | 0o777", "0o7777")),

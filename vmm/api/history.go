@@ -12,6 +12,7 @@ const (
 	EndRemoved   = "removed"
 	EndSuspended = "suspended"
 	EndIdle      = "idle"      // suspended for being idle
+	EndMoved     = "moved"     // to another daemon
 	EndExpired   = "expired"   // its time to live ran out
 	EndDiscarded = "discarded" // by a shutdown
 	EndReplaced  = "replaced"  // by a newer snapshot under its tag

@@ -22,6 +22,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/images"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/launcher"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/network"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/peer"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/pool"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/record"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/recovery"
@@ -45,6 +46,7 @@ const (
 	kernelsName    = "kernels"
 	poolsName      = "pools"
 	workspacesName = "workspaces"
+	arrivalsName   = "arrivals"
 	secretsName    = "secrets"
 	authorityName  = "secrets.key"
 )
@@ -84,6 +86,7 @@ type services struct {
 	branchPoints *branchpoints.Service
 	catalog      *catalog.Catalog
 	transfers    *transfer.Service
+	peers        *peer.Service
 	images       *images.Service
 	secrets      *secrets.Service
 	launcher     *launcher.Launcher
@@ -117,6 +120,7 @@ func openServices(ctx context.Context, cfg serviceConfig) (_ *services, err erro
 		StoreLabel: cfg.Status.SnapshotRoot, Store: s.store, History: s.history, Events: &s.events, Drain: &s.drain, Log: log,
 	})
 	s.transfers = &transfer.Service{Store: s.store, Catalog: s.catalog, Drain: &s.drain}
+	s.peers = peer.New(in(arrivalsName), s.store, cfg.network)
 	s.images = images.New(images.Config{
 		CacheDir: in(assetsName), KernelDir: in(kernelsName), Default: cfg.DefaultImage, Host: cfg.host, Store: s.store, Events: &s.events, Drain: &s.drain, Log: log,
 	})
@@ -139,7 +143,7 @@ func openServices(ctx context.Context, cfg serviceConfig) (_ *services, err erro
 	s.network = network.New(cfg.network, s.secrets, cfg.Ports, log)
 	s.vms = sandbox.New(sandbox.Config{
 		MaxSandboxes: s.maxSandboxes(), OwnerTag: v1.WorkspaceTag,
-		Records: s.records, Store: s.store, Disks: s.disks, Catalog: s.catalog, Launcher: s.launcher, Pools: s.pools, Network: s.network,
+		Records: s.records, Store: s.store, Disks: s.disks, Catalog: s.catalog, Launcher: s.launcher, Pools: s.pools, Network: s.network, Peers: s.peers,
 		History: s.history, Events: &s.events, Drain: &s.drain, Foreground: &s.foreground, Log: log,
 	})
 	s.workspaces = v1.OpenWorkspaces(in(workspacesName), s.vms, s.catalog, &s.events, s.repairs)
@@ -208,6 +212,7 @@ func (s *services) close() error {
 // stop ends the services' goroutines, from the top down.
 func (s *services) stop() {
 	s.vms.Close()
+	s.peers.Shared.Close()
 	s.network.Stop()
 	s.pools.Stop()
 	s.launcher.Stop()

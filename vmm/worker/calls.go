@@ -29,6 +29,7 @@ func (s *server) newHandlers() handlers {
 	action(h, workerrpc.Handshake, s.handshake)
 	action(h, workerrpc.Ping, s.ping)
 	action(h, workerrpc.Resume, s.resume)
+	action(h, workerrpc.Stall, s.stall)
 	action(h, workerrpc.Park, s.park)
 	action(h, workerrpc.Wake, s.wake)
 	query(h, workerrpc.Exec, s.exec)

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -42,8 +43,10 @@ type server struct {
 
 	handlers handlers
 
-	guest      atomic.Int32 // its [guestkind.Kind]
-	paused     atomic.Bool
+	guest  atomic.Int32 // its [guestkind.Kind]
+	paused atomic.Bool
+	// stalling keeps the end of a stall from ending the pause of a capture.
+	stalling   sync.RWMutex
 	handshakes handshakes
 	overlays   overlays
 	// dialled holds connections to the agent that no call has used yet.

@@ -54,6 +54,19 @@ func (s *server) park(ctx context.Context, _ *call, _ workerrpc.Empty) error {
 	return s.machine.Pause(ctx)
 }
 
+func (s *server) stall(ctx context.Context, _ *call, request workerrpc.StallRequest) error {
+	s.stalling.Lock()
+	defer s.stalling.Unlock()
+	if s.paused.Load() {
+		return nil
+	}
+	if err := s.machine.Pause(ctx); err != nil {
+		return err
+	}
+	syncutil.Sleep(ctx, request.Duration)
+	return s.machine.Resume(context.WithoutCancel(ctx))
+}
+
 func (s *server) dialAhead(ctx context.Context) error {
 	for len(s.dialled) < dialsAhead {
 		conn, err := s.machine.Agent().Dial(ctx)

@@ -102,6 +102,8 @@ func (c *call) sendSnapshot(snap *snapshot.Snapshot, stats vmm.Stats, overlay st
 }
 
 func (s *server) capture(ctx context.Context, c *call, request workerrpc.CaptureRequest) (none workerrpc.SnapshotResponse, _ error) {
+	s.stalling.RLock()
+	defer s.stalling.RUnlock()
 	wasPaused, half := s.paused.Load(), len(c.attached.Files)/2
 	writable, readOnly := c.attached.Files[:half], c.attached.Files[half:]
 	order := slices.Clone(writable)

@@ -145,7 +145,7 @@ A VM is addressed by its name, its id or a unique prefix of its id.`,
 	section("VMs", bootCommand(a), runCommand(a), lsCommand(a), inspectCommand(a), statsCommand(a), portCommand(a), logsCommand(a), a.tool("dirty"),
 		updateCommand(a), renameCommand(a), stopCommand(a), startCommand(a), restartCommand(a), rmCommand(a), poolCommand(a), secretCommand(a))
 	section("Working in a VM", execCommand(a), jobCommand(a), cpCommand(a), diffCommand(a), evalCommand(a), a.tool("mcp"))
-	section("Branches and the store", branchCommand(a), suspendCommand(a), resumeCommand(a), rollbackCommand(a), snapshotCommand(a), imageCommand(a), dfCommand(a), pruneCommand(a))
+	section("Branches and the store", branchCommand(a), migrateCommand(a), suspendCommand(a), resumeCommand(a), rollbackCommand(a), snapshotCommand(a), imageCommand(a), dfCommand(a), pruneCommand(a))
 	section("The daemon and its host", serveCommand(a), statusCommand(a), shutdownCommand(a),
 		a.tool("doctor"), a.tool("selftest"), versionCommand(a), a.tool("guest-files"), a.tool("bench"))
 	a.addCompletions(root)

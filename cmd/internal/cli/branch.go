@@ -42,6 +42,7 @@ func (a *App) showStored(b api.Branch) error {
 
 func branchCommand(a *App) *cobra.Command {
 	var req api.BranchRequest
+	var to targetFlags
 	cmd := &cobra.Command{
 		Use:   "branch VM",
 		Short: "Start children from a running VM's exact state",
@@ -65,6 +66,9 @@ boot copies of its disk.`,
 			if err := a.readSecrets(&req.Network); err != nil {
 				return err
 			}
+			if to.url != "" {
+				return to.send(ctx, a, c, args[0], api.ArrivalRequest{Branch: &req})
+			}
 			b, err := c.Branch(ctx, args[0], req)
 			if err != nil {
 				return err
@@ -79,6 +83,7 @@ boot copies of its disk.`,
 	cmd.Flags().IntVarP(&req.N, "count", "n", 1, "start `N` children")
 	cmd.Flags().Var(NameFlag(&req.Tag, "TAG"), "tag", "store the snapshot under this tag")
 	cmd.Flags().Var(NameFlag(&req.Name, "NAME"), "name", "the child's name; several are named NAME-1, NAME-2 and so on")
+	to.add(cmd, "start the children, and store the tag, on the daemon at this https:// address")
 	addCaptureFlags(cmd, &req)
 	a.addLifeFlags(cmd, &req.Labels, &req.TTLSecs, &req.IdleSecs)
 	a.addEnvFlags(cmd, &req.Env)

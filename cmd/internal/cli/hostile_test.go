@@ -30,7 +30,7 @@ const hostileText = "MARK\x1b]52;c;AA\a\u009b2J\r\x7f\x00\u202e\u2066\u061c"
 var responses = map[string]any{
 	"boot": []api.Sandbox{}, "resume t --timings": []api.Sandbox{}, "ls": []api.Sandbox{}, "ls --all": []api.HistoryEntry{},
 	"branch a --timings": api.Branch{}, "suspend a": api.Branch{}, "rollback a t": api.Rollback{}, "rm a": nil,
-	"stop a": api.Sandbox{}, "start a": api.Sandbox{}, "restart a": api.Sandbox{},
+	"migrate a --keep": api.Sandbox{}, "stop a": api.Sandbox{}, "start a": api.Sandbox{}, "restart a": api.Sandbox{},
 	"logs a": "", "logs -f a": "", "eval a 1": api.Evaluation{}, "cp a:/f nowhere/f": nil, "dirty a": nil,
 	"exec a x": nil, "run -- x": nil, "exec -d a x": api.Job{}, "job ls a": []api.Job{}, "job kill a 1": nil, "job logs a 1": nil,
 	"snapshot create a t": api.Branch{}, "snapshot ls": []api.Snapshot{}, "snapshot ls --tree": []api.Snapshot{}, "snapshot rm t": nil,

@@ -50,6 +50,9 @@ func printVM(w io.Writer, vm api.Sandbox) {
 	Row(w, "name", vm.Name)
 	Row(w, "id", vm.ID)
 	Row(w, "state", because(vm.State, vm.Reason))
+	if vm.MovingTo != "" {
+		Row(w, "may have moved to", vm.MovingTo)
+	}
 	Row(w, "created", timeText(vm.CreatedAtUnix))
 	Row(w, "guest", guestOf(vm.Image, vm.Workload))
 	Row(w, "memory", size.Format(vm.MemoryBytes))

@@ -63,6 +63,9 @@ func changeAll(ctx context.Context, a *App, names []string, change func(context.
 
 // stateText calls a VM stopped whatever has ended its guest.
 func stateText(vm api.Sandbox) string {
+	if vm.MovingTo != "" {
+		return because("held", "it may have moved to "+vm.MovingTo)
+	}
 	if exit := vm.EntrypointExit; vm.State == api.StateRunning && exit != nil && exit.ExitCode != 0 {
 		if exit.OutOfMemory {
 			return vm.State + ": the entry point failed, out of memory"

@@ -34,6 +34,8 @@ var (
 	Ping = Method[Empty, Status]{"ping", First}
 	// Resume lets a paused guest go on, and sets a Linux guest's wall clock.
 	Resume = Method[Empty, Status]{"resume", First}
+	// Stall pauses a running guest for a moment, and responds once it runs again.
+	Stall = Method[StallRequest, Status]{"stall", withStall}
 	// Park pauses a guest, ready for a quick Wake.
 	Park = Method[Empty, Status]{"park", First}
 	// Wake is Resume and Handshake in one round trip.
@@ -65,6 +67,9 @@ var (
 	// SetFolderServer comes with a socket of package folderrpc, whether or not the machine has a guest yet.
 	SetFolderServer = Method[Empty, Status]{"folder-server", withFolders}
 )
+
+// A StallRequest says for how long.
+type StallRequest struct{ Duration time.Duration }
 
 // A DescribeResponse states the worker's version, unless that is the [First].
 type DescribeResponse struct {

@@ -32,9 +32,10 @@ const (
 	withOverlays
 	withRateLimit
 	withFolders
+	withStall
 
 	// Current is the version of this program.
-	Current = withFolders
+	Current = withStall
 )
 
 // The file descriptors that a worker starts with, after the standard three.

@@ -22,6 +22,8 @@ type Meta struct {
 	spec.Spec
 
 	Suspended bool `json:"suspended,omitempty"`
+	// Arrived says that the suspension came from another daemon, and is to go once its VM runs.
+	Arrived bool `json:"arrived,omitempty"`
 	// Suspensions carries the field of a VM's record across a suspension.
 	Suspensions map[string]string `json:"suspensions,omitempty"`
 	// ImageDigest ties a template to its image.

@@ -6,6 +6,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/catalog"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/disks"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/images"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/peer"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/pool"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/sandbox"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/store"
@@ -19,4 +20,5 @@ type Service struct {
 	Images  *images.Service
 	Disks   *disks.Service
 	Store   *store.Store
+	Shared  *peer.Shared
 }

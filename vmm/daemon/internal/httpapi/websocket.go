@@ -46,6 +46,32 @@ func (w *Reply) Upgrade(r *http.Request) (*WebSocket, error) {
 	return &WebSocket{Conn: conn, Context: ctx, cancel: cancel}, nil
 }
 
+// Switch turns the request's connection into one of another protocol.
+// It is closed when the handler returns.
+func (w *Reply) Switch(r *http.Request, protocol string) (net.Conn, error) {
+	if r.Header.Get("Upgrade") != protocol {
+		return nil, errs.Invalid("this route needs an upgrade to %s; both daemons must have a release that speaks it", protocol)
+	}
+	w.Header().Set("Connection", "Upgrade")
+	w.Header().Set("Upgrade", protocol)
+	w.out.WriteHeader(http.StatusSwitchingProtocols)
+	w.begin(http.StatusSwitchingProtocols)
+	conn, buffered, err := w.control().Hijack()
+	if err != nil {
+		return nil, err
+	}
+	w.onEnd = append(w.onEnd, func() { _ = conn.Close() }) // the caller may have gone
+	return switchedConn{conn, buffered.Reader}, nil
+}
+
+// A switchedConn begins with what the server had read ahead.
+type switchedConn struct {
+	net.Conn
+	in *bufio.Reader
+}
+
+func (c switchedConn) Read(p []byte) (int, error) { return c.in.Read(p) }
+
 // First reads the message with which the caller must open.
 func (s *WebSocket) First() ([]byte, error) {
 	ctx, cancel := context.WithTimeout(s.Context, ioTimeout)

@@ -2,6 +2,7 @@ package launcher
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -125,6 +126,16 @@ func (b *Batch) keepUnrepaired(ctx context.Context, disk *snapshot.Snapshot) (ta
 	return tag, claim.Commit(ctx, disk, catalog.NewMeta(b.Slots[0].ID, s))
 }
 
+// SyncDisk comes before a snapshot of the disk alone, which would lack what the guest has only in its memory.
+func (i *Instance) SyncDisk(ctx context.Context) error {
+	ctx, cancel := i.l.WithGuestTimeout(ctx)
+	defer cancel()
+	if err := i.Agent().CheckpointDisk(ctx, true); err != nil && !errors.Is(err, wire.ErrUnsupported) {
+		return fmt.Errorf("have the guest write its files to its disk: %w", syncutil.Cause(ctx, err))
+	}
+	return nil
+}
+
 // CheckpointDisk comes before a snapshot that can leave the host. The guest's journal would bring
 // deleted files into it. A guest that does not respond is captured as it is.
 // The guest's rate limit is lifted meanwhile, so the caller must keep it from changing.
@@ -140,7 +151,7 @@ func (i *Instance) CheckpointDisk(ctx context.Context, limit *api.RateLimit) {
 		defer i.liftRateLimit(limit)()
 		writing, cancel := i.l.WithGuestTimeout(ctx)
 		defer cancel()
-		err = i.Agent().CheckpointDisk(writing)
+		err = i.Agent().CheckpointDisk(writing, false)
 	}
 	if err != nil && ctx.Err() == nil {
 		i.l.cfg.Log.Warn("a snapshot may hold files that its guest has just deleted", "pid", i.PID(), "error", err)

@@ -118,6 +118,12 @@ func (s *Source) setTracker(asked string) error {
 	return nil
 }
 
+// CheckGuest refuses a guest or a tracker that this host cannot run.
+func (l *Launcher) CheckGuest(s spec.Spec) error {
+	src := Source{Spec: s}
+	return cmp.Or(l.checkKind(s.Kind()), src.setTracker(""))
+}
+
 func (l *Launcher) checkKind(kind guestkind.Kind) error {
 	if kind == guestkind.Linux && l.cfg.NoLinux != "" {
 		return errs.Invalid("%s", l.cfg.NoLinux)

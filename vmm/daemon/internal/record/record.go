@@ -11,6 +11,7 @@ import (
 	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/errs"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/spec"
 )
 
@@ -59,6 +60,26 @@ type Record struct {
 	Suspensions map[string]string `json:"suspensions,omitempty"`
 	// RollingBack says that the guest may still have a snapshot's identity and clock.
 	RollingBack bool `json:"rolling_back,omitempty"`
+	// Departure says that another daemon may have the VM, so that it must not run here.
+	Departure *Departure `json:"departure,omitempty"`
+	// Arrival is the id of the transfer that brought it, for as long as the source may ask about that.
+	Arrival string `json:"arrival,omitempty"`
+}
+
+// A Departure is how to ask a target for the outcome of a move.
+type Departure struct {
+	URL   string `json:"url"`
+	Grant string `json:"grant"`
+	CA    string `json:"ca,omitempty"`
+}
+
+// Held returns an error while another daemon may have the VM.
+func (r Record) Held() error {
+	if r.Departure == nil {
+		return nil
+	}
+	return errs.Conflict("VM %s holds still until %s says whether it has arrived there. If that daemon cannot, look at its VMs: "+
+		"`ramify rm %[1]s` gives this copy up, and `ramify migrate %[1]s --keep` lets it go on", r.Name, r.Departure.URL)
 }
 
 // Start is the state that a VM began with. At most one field is set.
@@ -144,6 +165,9 @@ func (r Record) Describe() api.Sandbox {
 		Labels: r.Labels, IdleSecs: r.IdleSecs, MemoryLimitMiB: r.MemoryLimitMiB, CPULimit: r.CPULimit, RateLimit: r.RateLimit,
 		GuestAddr: wire.GuestAddr().String(), Egress: r.Egress, Secrets: r.DescribeSecrets(), Interrupted: r.Interrupted,
 		Command: r.Command, EntrypointExit: r.Entrypoint.Exit, Folders: r.Folders.Describe(),
+	}
+	if r.Departure != nil {
+		s.MovingTo = r.Departure.URL
 	}
 	if r.Running() || r.Idle() {
 		s.Ports = r.Ports

@@ -26,6 +26,7 @@ func (s *Service) Adopt(ctx context.Context, all []recovery.VM) error {
 			s.adoptEnded(found.Record)
 		}
 	}
+	Migrations{s}.sweep(ctx)
 	for range running {
 		select {
 		case <-described:

@@ -52,7 +52,7 @@ func (s *Service) Branch(ctx context.Context, ref string, req api.BranchRequest,
 			}
 			defer claim.Release()
 		}
-		children, err := source.planChildren(timer, req)
+		children, err := planChildren(s, timer, source.id, source.Read().Spec, req)
 		if err != nil {
 			return b, err
 		}
@@ -99,13 +99,13 @@ func (s *Service) Branch(ctx context.Context, ref string, req api.BranchRequest,
 	})
 }
 
-func (v *vm) planChildren(timer *phase.Timer, req api.BranchRequest) (*pendingVMs, error) {
-	child, err := v.Read().ForChild().Apply(spec.OverridesOfBranch(req))
+func planChildren(s *Service, timer *phase.Timer, source string, settings spec.Spec, req api.BranchRequest) (*pendingVMs, error) {
+	child, err := settings.ForChild().Apply(spec.OverridesOfBranch(req))
 	if err != nil {
 		return nil, err
 	}
 	child.Named = req.Name != ""
-	return v.s.plan(timer, record.Record{Spec: child, Origin: api.OriginBranch, SnapshotTag: req.Tag, BranchedFrom: v.id}, req.N, req.Name)
+	return s.plan(timer, record.Record{Spec: child, Origin: api.OriginBranch, SnapshotTag: req.Tag, BranchedFrom: source}, req.N, req.Name)
 }
 
 // prepareBranch finds room for the children, their snapshot and their ports.
@@ -159,7 +159,11 @@ func (v *vm) captureFor(ctx context.Context, children *pendingVMs, req api.Branc
 func (c *capture) take(ctx context.Context, r *run, children *pendingVMs, req api.BranchRequest) (err error) {
 	if req.DiskOnly && r.Read().Kind() != guestkind.Linux {
 		return errs.Invalid("the workload guest has no disk")
-	} else if req.Tag != "" || req.DiskOnly {
+	} else if req.DiskOnly {
+		if err := r.instance.SyncDisk(ctx); err != nil {
+			return err
+		}
+	} else if req.Tag != "" {
 		r.instance.CheckpointDisk(ctx, r.Read().RateLimit)
 	}
 	if req.MeasureDiff {

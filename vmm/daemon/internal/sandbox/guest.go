@@ -59,8 +59,10 @@ func (s *Service) WithGuest(ctx context.Context, ref string, access Access, do f
 		return err
 	} else if err != nil {
 		return err
+	} else if access == Observe {
+		return v.inRun(ctx, r, inRun)
 	}
-	return v.inRun(ctx, r, inRun)
+	return v.use(ctx, inRun)
 }
 
 // withStoppedGuest reports false if the VM is not stopped by the time that its turn comes.

@@ -25,6 +25,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/history"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/launcher"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/network"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/peer"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/pool"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/record"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/store"
@@ -46,6 +47,7 @@ type Config struct {
 	Launcher   *launcher.Launcher
 	Pools      *pool.Service
 	Network    *network.Service
+	Peers      *peer.Service
 	History    *history.Log
 	Events     *events.Bus
 	Drain      *syncutil.Drain
@@ -83,6 +85,9 @@ func (s *Service) Changed() <-chan struct{} { return s.vms.Changed() }
 func (s *Service) register(v *vm) {
 	s.vms.Add(v)
 	s.goWhile(v.exists, v.keepDeadline)
+	if v.Read().Departure != nil {
+		s.goWhile(v.exists, departing{v}.awaitOutcome)
+	}
 }
 
 // find returns the VM with a name, an id, or a unique prefix of an id.

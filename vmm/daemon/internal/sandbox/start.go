@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -104,7 +105,7 @@ func (v *vm) start(ctx context.Context, plan startPlan) (api.Sandbox, error) {
 	}
 	defer done()
 	model := v.Read()
-	if err := plan.edit(&model); err != nil {
+	if err := cmp.Or(model.Held(), plan.edit(&model)); err != nil {
 		return api.Sandbox{}, err
 	}
 	if model.Spec, err = model.WithFolders(plan.folders); err != nil {

@@ -80,7 +80,7 @@ func (v *vm) suspend(ctx context.Context, claim *catalog.Claim, how suspension) 
 		return b, err
 	}
 	timer.Lap(phase.Plan)
-	err = v.operateRunning(ctx, func(ctx context.Context, r *run) error {
+	store := func(ctx context.Context, r *run) error {
 		if timer.Lap(phase.Wait); how.reason == record.ReasonExpired && !r.Read().Expired() {
 			return errDeadlineMoved
 		}
@@ -100,7 +100,8 @@ func (v *vm) suspend(ctx context.Context, claim *catalog.Claim, how suspension) 
 		timer.Lap(phase.Teardown)
 		b = v.s.report(ctx, timer, claim.Name, c, nil)
 		return nil
-	})
+	}
+	err = v.exclusively(ctx, func(ctx context.Context, r *run) error { return v.inRun(ctx, r, store) })
 	return b, err
 }
 
@@ -142,7 +143,9 @@ func (r *run) endSuspended(ctx context.Context, tag string, meta catalog.Meta, h
 // as itself from a tag. The caller releases the snapshot, and unpauses the guest or ends the run.
 func (r *run) pause(ctx context.Context, tag string) (c capture, err error) {
 	c.options = workerclient.CaptureOptions{Mode: vmm.Live, StayPaused: true}
-	r.instance.CheckpointDisk(ctx, r.Read().RateLimit)
+	if rec := r.Read(); rec.Departure == nil { // or it is paused already
+		r.instance.CheckpointDisk(ctx, rec.RateLimit)
+	}
 	if c.snap, c.stats, err = r.capture(ctx, c.options); err != nil {
 		r.unpause()
 		return c, err
@@ -161,8 +164,11 @@ func (r *run) pause(ctx context.Context, tag string) (c capture, err error) {
 	return c, nil
 }
 
-// unpause sets a guest running again, whether or not anyone is waiting for that.
+// unpause sets a guest running again, whether or not anyone is waiting for that, unless another daemon may have it.
 func (r *run) unpause() {
+	if r.Read().Departure != nil {
+		return
+	}
 	ctx, cancel := r.s.cfg.Launcher.WithGuestTimeout(r.s.tasks)
 	defer cancel()
 	if err := while(ctx, r.life, r.instance.Resume); err != nil && r.life.Err() == nil && r.s.tasks.Err() == nil {

@@ -1,8 +1,10 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -88,7 +90,7 @@ func (v *vm) current(ctx context.Context) (*run, error) {
 // use calls do with the VM's run, and a context that ends with that.
 func (v *vm) use(ctx context.Context, do func(context.Context, *run) error) error {
 	r, err := v.current(ctx)
-	if err != nil {
+	if err := cmp.Or(err, v.Read().Held()); err != nil {
 		return err
 	}
 	return v.inRun(ctx, r, do)
@@ -114,6 +116,16 @@ func while(ctx, life context.Context, do func(context.Context) error) error {
 // operate calls do after the operations that came first, with the VM's run or nil. Its
 // context ends when the VM is removed.
 func (v *vm) operate(ctx context.Context, do func(context.Context, *run) error) error {
+	return v.exclusively(ctx, func(ctx context.Context, r *run) error {
+		if err := v.Read().Held(); err != nil {
+			return err
+		}
+		return do(ctx, r)
+	})
+}
+
+// exclusively is [vm.operate] for what may be done even to a VM that another daemon may have.
+func (v *vm) exclusively(ctx context.Context, do func(context.Context, *run) error) error {
 	return while(ctx, v.exists, func(ctx context.Context) error {
 		for {
 			if _, err := v.current(ctx); err != nil {
@@ -148,7 +160,14 @@ func (s *Service) goWhile(life context.Context, task func(context.Context)) {
 
 // destroy ends a VM and forgets it. cause is for those who are using it.
 func (v *vm) destroy(ctx context.Context, reason, tag string, cause error) error {
-	v.forget(cause)
+	if arrival := v.Read().Arrival; arrival != "" {
+		if err := v.s.cfg.Peers.NoteRemoval(arrival); err != nil {
+			return fmt.Errorf("VM %s stays, since its source may yet ask for it: %w", v.name(), err)
+		}
+	}
+	if v.forget(cause); reason != api.EndMoved {
+		v.s.cfg.Peers.Shared.Forget(v.id)
+	}
 	// The disk goes first, since it alone would bring the VM back. The record is next: a worker
 	// without one is killed by the next daemon.
 	_ = v.disk.Lock(context.Background()) // its holder has just been cancelled

@@ -136,7 +136,7 @@ func (s *Service) Import(ctx context.Context, name string, terms api.Acceptance,
 			return err
 		}
 		defer s.Store.Release(snap)
-		if err := checkForeign(snap); err != nil {
+		if err := CheckForeign(snap); err != nil {
 			return errs.Invalid("the snapshot cannot be used: %v", err)
 		}
 		return in.claim.Commit(ctx, snap, in.meta)
@@ -148,8 +148,8 @@ func (s *Service) Import(ctx context.Context, name string, terms api.Acceptance,
 	return d.Snapshot, err
 }
 
-// checkForeign refuses a machine that no boot could have made.
-func checkForeign(snap *snapshot.Snapshot) error {
+// CheckForeign refuses a machine that no boot could have made.
+func CheckForeign(snap *snapshot.Snapshot) error {
 	m := spec.Machine{}.WithInfo(snap.Info())
 	if _, err := spec.NewMachine(api.CreateRequest{MemoryBytes: &m.MemoryBytes, CPUs: &m.CPUs}); err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm"
@@ -162,6 +163,11 @@ func (ss *Snapshots) receive(ctx context.Context, x *exchange[workerrpc.Snapshot
 	}
 	s, err := ss.w.unmarshal(a)
 	return s, response, err
+}
+
+// Stall pauses a running guest for a moment, so that its next snapshot has fewer pages.
+func (ss *Snapshots) Stall(ctx context.Context, d time.Duration) error {
+	return do(ctx, ss.w, workerrpc.Stall, workerrpc.StallRequest{Duration: d}, noFiles)
 }
 
 // Release lets the worker drop the layers in RAM that have reached the store.

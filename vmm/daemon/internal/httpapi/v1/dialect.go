@@ -3,6 +3,8 @@
 package v1
 
 import (
+	"log/slog"
+
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/catalog"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/filediff"
@@ -13,6 +15,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/images"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/launcher"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/metrics"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/peer"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/pool"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/sandbox"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/secrets"
@@ -38,6 +41,8 @@ type Config struct {
 	Housekeeping *housekeeping.Service
 	Secrets      *secrets.Service
 	Metrics      *metrics.Metrics
+	Peers        *peer.Service
+	Log          *slog.Logger
 
 	// Version is the daemon's, and Host its kind of host.
 	Version, Host string

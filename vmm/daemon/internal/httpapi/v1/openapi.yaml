@@ -283,6 +283,41 @@ paths:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Rollback"}}}}
         4XX: {$ref: "#/components/responses/ClientError"}
         5XX: {$ref: "#/components/responses/ServerError"}
+  /v1/sandboxes/{id}/migrate:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: migrate
+      summary: Moves a running sandbox to another daemon, or starts children of it there
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/MigrateRequest"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Migration"}}}}
+        4XX: {$ref: "#/components/responses/ClientError"}
+        5XX: {$ref: "#/components/responses/ServerError"}
+  /v1/sandboxes/{id}/keep:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: keep
+      summary: Lets a sandbox go on whose move has an unknown outcome
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}}
+        4XX: {$ref: "#/components/responses/ClientError"}
+        5XX: {$ref: "#/components/responses/ServerError"}
+  /v1/arrivals:
+    post:
+      operationId: expectArrival
+      summary: Makes a grant with which another daemon can send one sandbox, within ten minutes
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/ArrivalRequest"}}}}
+      responses:
+        "201": {description: Made, content: {application/json: {schema: {$ref: "#/components/schemas/Arrival"}}}}
+        4XX: {$ref: "#/components/responses/ClientError"}
+        5XX: {$ref: "#/components/responses/ServerError"}
+    get:
+      operationId: arrive
+      summary: Is called by that daemon alone, with the grant as its token
+      responses:
+        "101": {description: The connection has become one of ramify-migration/1}
+        4XX: {$ref: "#/components/responses/ClientError"}
+        5XX: {$ref: "#/components/responses/ServerError"}
   /v1/sandboxes/{id}/ping:
     parameters: [{$ref: "#/components/parameters/id"}]
     post:
@@ -1237,6 +1272,33 @@ components:
       required: [tag]
       properties:
         tag: {type: string}
+    ArrivalRequest:
+      type: object
+      properties:
+        branch: {$ref: "#/components/schemas/BranchRequest"}
+        secrets: {type: array, items: {$ref: "#/components/schemas/Secret"}, description: They take the place of those of a sandbox that moves}
+    Arrival:
+      type: object
+      required: [grant]
+      properties:
+        grant: {type: string}
+    MigrateRequest:
+      type: object
+      required: [url, grant]
+      properties:
+        url: {type: string, description: "The other daemon's, with https unless it is on loopback"}
+        grant: {type: string}
+        ca: {type: string, description: "The certificates to trust in place of the system's, in PEM form"}
+        branch: {type: boolean, description: The grant is for children}
+    Migration:
+      type: object
+      required: [ids, rounds, downtime_us, throttled_us, total_us]
+      properties:
+        ids: {type: array, items: {type: string}, description: What now runs on the other daemon}
+        rounds: {type: array, items: {type: integer, format: int64}, description: The bytes that were sent for each snapshot}
+        downtime_us: {type: integer, format: int64, description: From the pause until the moved sandbox has responded}
+        throttled_us: {type: integer, format: int64}
+        total_us: {type: integer, format: int64}
     RollbackRequest:
       type: object
       required: [tag]
@@ -1252,6 +1314,7 @@ components:
         named: {type: boolean}
         state: {type: string, enum: [running, suspended, stopped, exited, panicked, dead, failed], description: "A sandbox that has exited, panicked or died is stopped too"}
         interrupted: {type: boolean, description: A shutdown or a crash is why it is not running}
+        moving_to: {type: string, description: "The URL of a daemon that may have it, while it holds still here"}
         suspended_to: {type: string, description: The tag that holds it while it is suspended}
         reason: {type: string, description: Why it ended or failed}
         command: {type: array, items: {type: string}, description: What was given in place of the image's entry point}

@@ -35,6 +35,10 @@ func routes(cfg *Config) []httpapi.Route {
 		on("POST /v1/sandboxes/{id}/restart", httpapi.JSON(vms.restart)),
 		on("POST /v1/sandboxes/{id}/rename", httpapi.JSON(vms.rename)),
 		on("POST /v1/sandboxes/{id}/rollback", httpapi.JSON(vms.rollback)),
+		on("POST /v1/sandboxes/{id}/migrate", httpapi.JSON(vms.migrate)),
+		on("POST /v1/sandboxes/{id}/keep", httpapi.Drained(vms.keep)),
+		on("POST /v1/arrivals", httpapi.JSON(vms.expectArrival)),
+		vms.arrivalRoute("GET /v1/arrivals"),
 
 		on("POST /v1/sandboxes/{id}/ping", httpapi.Drained(vms.ping)),
 		on("POST /v1/sandboxes/{id}/exec", httpapi.JSON(guests.execCollected)),

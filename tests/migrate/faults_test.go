@@ -1,0 +1,179 @@
+package migrate
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+
+	"github.com/ramify-vmm/ramify/tests/internal/harness"
+	"github.com/ramify-vmm/ramify/vmm/api"
+)
+
+// A trial is one move that a fault meets.
+type trial struct {
+	source, target *node
+	vm             api.Sandbox
+	sum            string
+	cancel         context.CancelFunc
+}
+
+// interrupt moves a new VM, and calls fault at one turn of the talk with the target. The link stays
+// down if that returns false, until [trial.settle]. It returns nil if the move has fewer turns.
+func interrupt(source, target *node, workload string, turn int64, fault func(*trial) bool) *trial {
+	source.Must("boot", "--workload", workload, "--mem", "64M", "--name", "w")
+	ctx, cancel := context.WithCancel(bounded(source.T))
+	defer cancel()
+	x := &trial{source, target, source.find("w"), source.Must("exec", "w", "--", "sum"), cancel}
+	var turns atomic.Int64
+	var down atomic.Bool
+	done := make(chan struct{})
+	target.onTurn.Store(new(func() bool {
+		if turns.Add(1) == turn {
+			down.Store(!fault(x))
+			close(done)
+		}
+		return !down.Load()
+	}))
+	_, err := source.api.Migrate(ctx, "w", target.target(), api.ArrivalRequest{})
+	if before := turns.Add(1<<32) - 1<<32; before < turn {
+		check(source.T, err)
+		target.Must("rm", "w")
+		return nil
+	}
+	<-done
+	return x
+}
+
+// settle mends the link, and returns the one node that has the VM once no outcome is unknown.
+func (x *trial) settle() *node {
+	t := x.source.T
+	t.Helper()
+	x.target.onTurn.Store(nil)
+	// A rename waits for any move that is under way, and is refused while the VM holds still.
+	for ctx := bounded(t); ; check(t, ctx.Err()) {
+		if _, err := x.source.api.Rename(ctx, "w", "w"); err == nil && x.source.find("w").MovingTo == "" || x.source.find("w").ID == "" {
+			break
+		}
+	}
+	here, there := x.source.find("w"), x.target.find("w")
+	if (here.ID == "") == (there.ID == "") {
+		t.Fatalf("the source has %+v and the target %+v", here, there)
+	} else if there.ID != "" {
+		return x.target
+	}
+	return x.source
+}
+
+func (x *trial) wantWhole(n *node) {
+	n.T.Helper()
+	n.Must("start", "w")
+	if got := n.Must("exec", "w", "--", "sum"); got != x.sum || n.find("w").ID != x.vm.ID {
+		n.T.Fatalf("the VM's memory is %s, and not %s", got, x.sum)
+	}
+}
+
+func TestOneCopyIsLeftWhateverFailsAtAnyStep(t *testing.T) {
+	for name, c := range map[string]struct {
+		fault func(*trial) bool
+		mend  func(*trial)
+	}{
+		"the link":            {func(*trial) bool { return false }, func(*trial) {}},
+		"the client":          {func(x *trial) bool { x.cancel(); return true }, func(*trial) {}},
+		"the source":          {func(x *trial) bool { x.source.daemon.Kill(); return true }, func(x *trial) { x.source.start() }},
+		"the target":          {func(x *trial) bool { x.target.daemon.Kill(); return false }, func(x *trial) { x.target.start() }},
+		"the source's worker": {func(x *trial) bool { return x.source.KillProcess(x.vm.PID) == nil }, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			source, target := newNode(t, harness.Workload), newNode(t, harness.Workload)
+			outcomes := map[*node]int{}
+			for turn := int64(1); ; turn++ {
+				x := interrupt(source, target, "touch:1M", turn, c.fault)
+				if x == nil {
+					break
+				}
+				if c.mend != nil {
+					c.mend(x)
+				}
+				// A guest that dies with its worker is listed as dead, as at any other time.
+				owner := x.settle()
+				if outcomes[owner]++; c.mend != nil || owner == target {
+					x.wantWhole(owner)
+				}
+				owner.Must("rm", "w")
+			}
+			if outcomes[source] == 0 || outcomes[target] == 0 {
+				t.Errorf("%d VMs stayed and %d moved", outcomes[source], outcomes[target])
+			}
+			t.Log(outcomes[source], "stayed, and", outcomes[target], "moved")
+		})
+	}
+}
+
+// unknownOutcome cuts the link as the target says that the VM has arrived, or as its last round sets out.
+func unknownOutcome(source, target *node, arrived bool) {
+	for turn := int64(1); ; turn++ {
+		x := interrupt(source, target, "churn:64K", turn, func(*trial) bool { return false })
+		if x == nil {
+			source.T.Fatal("no cut has left the outcome unknown")
+		}
+		if source.find("w").MovingTo != "" && (target.find("w").ID != "") == arrived {
+			return
+		}
+		x.settle().Must("rm", "w")
+	}
+}
+
+func TestAVMHoldsStillWhileItsOutcomeIsUnknown(t *testing.T) {
+	source, target := newNode(t, harness.Workload), newNode(t, harness.Workload)
+	unknownOutcome(source, target, true)
+	wantHeld := func() {
+		t.Helper()
+		for _, args := range [][]string{{"exec", "w", "--", "sum"}, {"start", "w"}, {"branch", "w"}, {"migrate", "w", "--to", source.url}} {
+			source.fails("holds still", args...)
+		}
+	}
+	wantHeld()
+	source.daemon.Kill()
+	source.start()
+	wantHeld()
+	if b := harness.MustJSON[api.Branch](source.CLI, "suspend", "w"); b.DirtyPages > 0 {
+		t.Errorf("the guest has run on, and written %d pages", b.DirtyPages)
+	}
+	source.Must("shutdown")
+	source.start()
+	wantHeld()
+	source.fails("holds still", "resume", "w")
+
+	// The target must not forget that it had the VM.
+	target.Must("start", "w")
+	target.Must("exec", "w", "--", "verify", "all")
+	target.Must("rm", "w")
+	target.daemon.Kill()
+	target.start()
+	target.onTurn.Store(nil)
+	for ctx := bounded(t); source.find("w").ID != ""; check(t, ctx.Err()) {
+		if vm := source.find("w"); vm.ID != "" && vm.MovingTo == "" {
+			t.Fatalf("the source has kept %+v", vm)
+		}
+	}
+}
+
+func TestAUserCanKeepAVMWhoseTargetIsGone(t *testing.T) {
+	source, target := newNode(t, harness.Workload), newNode(t, harness.Workload)
+	unknownOutcome(source, target, false)
+	// Another home at the same address cannot speak for the first.
+	other := newNode(t, harness.Workload)
+	target.address.Store(other.address.Load())
+	var turns atomic.Int64
+	askedTwice := make(chan struct{})
+	target.onTurn.Store(new(func() bool {
+		if turns.Add(1) == 3 {
+			close(askedTwice)
+		}
+		return true
+	}))
+	<-askedTwice
+	source.fails("holds still", "exec", "w", "--", "sum")
+	source.Must("migrate", "w", "--keep")
+	source.Must("exec", "w", "--", "verify", "all")
+}

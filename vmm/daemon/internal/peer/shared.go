@@ -1,0 +1,104 @@
+package peer
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ramify-vmm/ramify/snapshot"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/store"
+)
+
+const (
+	maxShared      = 16
+	sharedLifetime = 24 * time.Hour
+)
+
+// Shared holds the last snapshot of recent transfers, as the other daemon does, so that the next
+// between the two sends only what has changed. It is safe for concurrent use.
+type Shared struct {
+	store *store.Store
+	tasks sync.WaitGroup
+
+	mu      sync.Mutex
+	entries []*sharedSnapshot // newest first; guarded by mu
+}
+
+type sharedSnapshot struct {
+	key    string // the id of its transfer, which only the two daemons and their caller know
+	snap   *snapshot.Snapshot
+	vms    []string // the ids of the VMs that descend from it
+	cancel context.CancelFunc
+}
+
+// keep holds snap in the place of the one that it was built on, if any.
+func (s *Shared) keep(key, from string, snap *snapshot.Snapshot, vms ...string) {
+	ctx, cancel := context.WithTimeout(context.Background(), sharedLifetime)
+	entry := &sharedSnapshot{key, snap.Clone(), slices.Clone(vms), cancel}
+	s.drop(func(e *sharedSnapshot) bool { return e.key == from })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.entries = slices.Insert(s.entries, 0, entry); len(s.entries) > maxShared {
+		s.entries[maxShared].cancel()
+		s.entries = s.entries[:maxShared]
+	}
+	s.tasks.Go(func() {
+		// It is not worth holding in RAM.
+		if s.store.Spill(ctx, entry.snap) == nil {
+			<-ctx.Done()
+		}
+		s.drop(func(e *sharedSnapshot) bool { return e == entry })
+		s.store.Release(entry.snap)
+	})
+}
+
+func (s *Shared) drop(matches func(*sharedSnapshot) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.entries = slices.DeleteFunc(s.entries, func(e *sharedSnapshot) bool {
+		goes := matches(e)
+		if goes {
+			e.cancel()
+		}
+		return goes
+	})
+}
+
+func (s *Shared) keysOf(vm string) (keys []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, e := range s.entries {
+		if slices.Contains(e.vms, vm) {
+			keys = append(keys, e.key)
+		}
+	}
+	return keys
+}
+
+// open returns a hold on a snapshot, or nil.
+func (s *Shared) open(key string) *snapshot.Snapshot {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i := slices.IndexFunc(s.entries, func(e *sharedSnapshot) bool { return e.key == key }); i >= 0 {
+		return s.entries[i].snap.Clone()
+	}
+	return nil
+}
+
+// Forget lets go of the snapshots that only a removed VM had use for.
+func (s *Shared) Forget(vm string) {
+	s.drop(func(e *sharedSnapshot) bool {
+		e.vms = slices.DeleteFunc(e.vms, func(id string) bool { return id == vm })
+		return len(e.vms) == 0
+	})
+}
+
+// Clear lets go of all.
+func (s *Shared) Clear() { s.drop(func(*sharedSnapshot) bool { return true }) }
+
+// Close is [Shared.Clear], and waits for it. No transfer may be under way.
+func (s *Shared) Close() {
+	s.Clear()
+	s.tasks.Wait()
+}
