@@ -2,6 +2,7 @@ package migrate
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 	"testing"
 
@@ -20,10 +21,11 @@ type trial struct {
 // interrupt moves a new VM, and calls fault at one turn of the talk with the target. The link stays
 // down if that returns false, until [trial.settle]. It returns nil if the move has fewer turns.
 func interrupt(source, target *node, workload string, turn int64, fault func(*trial) bool) *trial {
-	source.Must("boot", "--workload", workload, "--mem", "64M", "--name", "w")
+	name := fmt.Sprint("w", turn) // the target may not yet have freed that of the last trial
+	source.Must("boot", "--workload", workload, "--mem", "64M", "--name", name)
 	ctx, cancel := context.WithCancel(bounded(source.T))
 	defer cancel()
-	x := &trial{source, target, source.find("w"), source.Must("exec", "w", "--", "sum"), cancel}
+	x := &trial{source, target, source.find(name), source.Must("exec", name, "--", "sum"), cancel}
 	var turns atomic.Int64
 	var down atomic.Bool
 	done := make(chan struct{})
@@ -34,10 +36,10 @@ func interrupt(source, target *node, workload string, turn int64, fault func(*tr
 		}
 		return !down.Load()
 	}))
-	_, err := source.api.Migrate(ctx, "w", target.target(), api.ArrivalRequest{})
+	_, err := source.api.Migrate(ctx, name, target.target(), api.ArrivalRequest{})
 	if before := turns.Add(1<<32) - 1<<32; before < turn {
 		check(source.T, err)
-		target.Must("rm", "w")
+		target.Must("rm", name)
 		return nil
 	}
 	<-done
@@ -51,11 +53,11 @@ func (x *trial) settle() *node {
 	x.target.onTurn.Store(nil)
 	// A rename waits for any move that is under way, and is refused while the VM holds still.
 	for ctx := bounded(t); ; check(t, ctx.Err()) {
-		if _, err := x.source.api.Rename(ctx, "w", "w"); err == nil && x.source.find("w").MovingTo == "" || x.source.find("w").ID == "" {
+		if _, err := x.source.api.Rename(ctx, x.vm.Name, x.vm.Name); err == nil && x.source.find(x.vm.Name).MovingTo == "" || x.source.find(x.vm.Name).ID == "" {
 			break
 		}
 	}
-	here, there := x.source.find("w"), x.target.find("w")
+	here, there := x.source.find(x.vm.Name), x.target.find(x.vm.Name)
 	if (here.ID == "") == (there.ID == "") {
 		t.Fatalf("the source has %+v and the target %+v", here, there)
 	} else if there.ID != "" {
@@ -66,8 +68,8 @@ func (x *trial) settle() *node {
 
 func (x *trial) wantWhole(n *node) {
 	n.T.Helper()
-	n.Must("start", "w")
-	if got := n.Must("exec", "w", "--", "sum"); got != x.sum || n.find("w").ID != x.vm.ID {
+	n.Must("start", x.vm.Name)
+	if got := n.Must("exec", x.vm.Name, "--", "sum"); got != x.sum || n.find(x.vm.Name).ID != x.vm.ID {
 		n.T.Fatalf("the VM's memory is %s, and not %s", got, x.sum)
 	}
 }
@@ -99,7 +101,7 @@ func TestOneCopyIsLeftWhateverFailsAtAnyStep(t *testing.T) {
 				if outcomes[owner]++; c.mend != nil || owner == target {
 					x.wantWhole(owner)
 				}
-				owner.Must("rm", "w")
+				owner.Must("rm", x.vm.Name)
 			}
 			if outcomes[source] == 0 || outcomes[target] == 0 {
 				t.Errorf("%d VMs stayed and %d moved", outcomes[source], outcomes[target])
@@ -110,25 +112,25 @@ func TestOneCopyIsLeftWhateverFailsAtAnyStep(t *testing.T) {
 }
 
 // unknownOutcome cuts the link as the target says that the VM has arrived, or as its last round sets out.
-func unknownOutcome(source, target *node, arrived bool) {
+func unknownOutcome(source, target *node, arrived bool) (name string) {
 	for turn := int64(1); ; turn++ {
 		x := interrupt(source, target, "churn:64K", turn, func(*trial) bool { return false })
 		if x == nil {
 			source.T.Fatal("no cut has left the outcome unknown")
 		}
-		if source.find("w").MovingTo != "" && (target.find("w").ID != "") == arrived {
-			return
+		if source.find(x.vm.Name).MovingTo != "" && (target.find(x.vm.Name).ID != "") == arrived {
+			return x.vm.Name
 		}
-		x.settle().Must("rm", "w")
+		x.settle().Must("rm", x.vm.Name)
 	}
 }
 
 func TestAVMHoldsStillWhileItsOutcomeIsUnknown(t *testing.T) {
 	source, target := newNode(t, harness.Workload), newNode(t, harness.Workload)
-	unknownOutcome(source, target, true)
+	w := unknownOutcome(source, target, true)
 	wantHeld := func() {
 		t.Helper()
-		for _, args := range [][]string{{"exec", "w", "--", "sum"}, {"start", "w"}, {"branch", "w"}, {"migrate", "w", "--to", source.url}} {
+		for _, args := range [][]string{{"exec", w, "--", "sum"}, {"start", w}, {"branch", w}, {"migrate", w, "--to", source.url}} {
 			source.fails("holds still", args...)
 		}
 	}
@@ -136,23 +138,23 @@ func TestAVMHoldsStillWhileItsOutcomeIsUnknown(t *testing.T) {
 	source.daemon.Kill()
 	source.start()
 	wantHeld()
-	if b := harness.MustJSON[api.Branch](source.CLI, "suspend", "w"); b.DirtyPages > 0 {
+	if b := harness.MustJSON[api.Branch](source.CLI, "suspend", w); b.DirtyPages > 0 {
 		t.Errorf("the guest has run on, and written %d pages", b.DirtyPages)
 	}
 	source.Must("shutdown")
 	source.start()
 	wantHeld()
-	source.fails("holds still", "resume", "w")
+	source.fails("holds still", "resume", w)
 
 	// The target must not forget that it had the VM.
-	target.Must("start", "w")
-	target.Must("exec", "w", "--", "verify", "all")
-	target.Must("rm", "w")
+	target.Must("start", w)
+	target.Must("exec", w, "--", "verify", "all")
+	target.Must("rm", w)
 	target.daemon.Kill()
 	target.start()
 	target.onTurn.Store(nil)
-	for ctx := bounded(t); source.find("w").ID != ""; check(t, ctx.Err()) {
-		if vm := source.find("w"); vm.ID != "" && vm.MovingTo == "" {
+	for ctx := bounded(t); source.find(w).ID != ""; check(t, ctx.Err()) {
+		if vm := source.find(w); vm.ID != "" && vm.MovingTo == "" {
 			t.Fatalf("the source has kept %+v", vm)
 		}
 	}
@@ -160,7 +162,7 @@ func TestAVMHoldsStillWhileItsOutcomeIsUnknown(t *testing.T) {
 
 func TestAUserCanKeepAVMWhoseTargetIsGone(t *testing.T) {
 	source, target := newNode(t, harness.Workload), newNode(t, harness.Workload)
-	unknownOutcome(source, target, false)
+	w := unknownOutcome(source, target, false)
 	// Another home at the same address cannot speak for the first.
 	other := newNode(t, harness.Workload)
 	target.address.Store(other.address.Load())
@@ -173,7 +175,7 @@ func TestAUserCanKeepAVMWhoseTargetIsGone(t *testing.T) {
 		return true
 	}))
 	<-askedTwice
-	source.fails("holds still", "exec", "w", "--", "sum")
-	source.Must("migrate", "w", "--keep")
-	source.Must("exec", "w", "--", "verify", "all")
+	source.fails("holds still", "exec", w, "--", "sum")
+	source.Must("migrate", w, "--keep")
+	source.Must("exec", w, "--", "verify", "all")
 }

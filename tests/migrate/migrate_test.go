@@ -68,8 +68,12 @@ func TestOnlyWhatTheTargetLacksIsSent(t *testing.T) {
 	step(a, b, "later", 2, "branch", "--name", "later")
 	step(a, b, "w", 3, "migrate")
 	step(b, a, "w", 4, "migrate")
+	a.Must("prune")
+	if m := a.move("w", b); sent(m) < 4*mib+3*mib {
+		t.Errorf("after a prune, only %v were sent", m.Rounds)
+	}
 	b.Must("exec", b.Must("resume", "far"), "--", "verify", "all")
-	if child := b.find("later"); child.BranchedFrom != a.find("w").ID {
+	if child := b.find("later"); child.BranchedFrom != b.find("w").ID {
 		t.Errorf("the child is %+v", child)
 	}
 }

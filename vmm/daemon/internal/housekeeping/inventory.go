@@ -71,6 +71,12 @@ func (s *Service) takeInventory() (inventory, error) {
 			inv.things = append(inv.things, s.templateThing(tag, stored, inv.usage))
 		}
 	}
+	if s.Shared.Count() > 0 {
+		inv.things = append(inv.things, thing{
+			Item:   api.Item{Kind: api.KindTemplate, ID: "migrations", Name: "the bases of migrations"},
+			remove: func(context.Context) error { s.Shared.Clear(); return nil },
+		})
+	}
 	defaultImage, _, _ := s.Images.Find(s.Images.Default()) // a missing one needs no keeping
 	for _, image := range stored {
 		if name := images.NameOf(image); slices.ContainsFunc(listed, func(l api.Image) bool { return l.Name == name }) {

@@ -51,9 +51,6 @@ func (s *Service) Prune(ctx context.Context, req api.PruneRequest) (api.Removal,
 	if err != nil {
 		return api.Removal{}, err
 	}
-	if !req.DryRun {
-		s.Shared.Clear()
-	}
 	going, kept := inv.unused(req)
 	inv.measure(going)
 	if req.DryRun {

@@ -26,16 +26,17 @@ type Shared struct {
 }
 
 type sharedSnapshot struct {
-	key    string // the id of its transfer, which only the two daemons and their caller know
-	snap   *snapshot.Snapshot
-	vms    []string // the ids of the VMs that descend from it
-	cancel context.CancelFunc
+	key      string // the id of its transfer, which only the two daemons and their caller know
+	snap     *snapshot.Snapshot
+	vms      []string // the ids of the VMs that descend from it
+	cancel   context.CancelFunc
+	released chan struct{}
 }
 
 // keep holds snap in the place of the one that it was built on, if any.
 func (s *Shared) keep(key, from string, snap *snapshot.Snapshot, vms ...string) {
 	ctx, cancel := context.WithTimeout(context.Background(), sharedLifetime)
-	entry := &sharedSnapshot{key, snap.Clone(), slices.Clone(vms), cancel}
+	entry := &sharedSnapshot{key, snap.Clone(), slices.Clone(vms), cancel, make(chan struct{})}
 	s.drop(func(e *sharedSnapshot) bool { return e.key == from })
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -50,6 +51,7 @@ func (s *Shared) keep(key, from string, snap *snapshot.Snapshot, vms ...string) 
 		}
 		s.drop(func(e *sharedSnapshot) bool { return e == entry })
 		s.store.Release(entry.snap)
+		close(entry.released)
 	})
 }
 
@@ -94,10 +96,26 @@ func (s *Shared) Forget(vm string) {
 	})
 }
 
-// Clear lets go of all.
-func (s *Shared) Clear() { s.drop(func(*sharedSnapshot) bool { return true }) }
+// Count returns how many snapshots are held.
+func (s *Shared) Count() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.entries)
+}
 
-// Close is [Shared.Clear], and waits for it. No transfer may be under way.
+// Clear lets go of all, and waits for that.
+func (s *Shared) Clear() {
+	var going []*sharedSnapshot
+	s.drop(func(e *sharedSnapshot) bool {
+		going = append(going, e)
+		return true
+	})
+	for _, e := range going {
+		<-e.released
+	}
+}
+
+// Close also waits for those that were dropped earlier. No transfer may be under way.
 func (s *Shared) Close() {
 	s.Clear()
 	s.tasks.Wait()
