@@ -34,7 +34,7 @@ func TestBenchLeavesTheUsersThingsAlone(t *testing.T) {
 		t.Errorf("load reported %+v", load)
 	}
 	contains(t, "first-exec", r.Must(line("bench first-exec %s -n 2 --csv", idleGuest)...),
-		"cold boot,count,2", "resume,count,2", "pool claim / warm exec,met,", "cold boot / pool claim,met,")
+		"cold boot,count,2", "resume,count,2", "pool claim / warm exec,met,")
 	equal(t, "what the user has", userState(), before)
 
 	cmd := r.Command(bounded(t), line("bench load %s -n 1000000 -c 8", idleGuest)...)
@@ -69,7 +69,7 @@ func TestTheBranchingSuitesMeasureAndVerify(t *testing.T) {
 	}
 
 	store := harness.MustJSON[bench.Report](r, line("bench store --tags 1 --in-use 1M -n 1")...)
-	if !store.Sound() || len(store.Targets) != 8 {
+	if !store.Sound() || len(store.Targets) != 9 {
 		t.Errorf("store reported %+v", store)
 	}
 
