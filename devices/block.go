@@ -71,7 +71,10 @@ type Block struct {
 	// staging, which belongs to the worker, keeps a slow disk from writing to
 	// memory that the driver has taken back with a reset.
 	staging []byte
+	diskErr error  // of the request being served; it too belongs to the worker
 	flush   *flush // guarded by mu
+
+	retry func(error) (wait func())
 }
 
 // NewBlock returns a paused block device. The disk remains the caller's to close.
@@ -133,6 +136,7 @@ func (b *Block) handle(c *chain) (written int, err error) {
 		return 1, c.writable.writeAt([]byte{status}, room)
 	}
 	status := uint8(blockUnsupported)
+	b.diskErr = nil
 	switch kind {
 	case blockFlush:
 		status = blockOK
@@ -150,7 +154,9 @@ func (b *Block) handle(c *chain) (written int, err error) {
 		status, err = blockOK, c.writable.writeAt(id[:written], 0)
 	}
 	if err == nil && status == blockOK && b.needsFlush(kind) {
-		err = b.startFlush()
+		err = b.startWait(b.disk.Flush())
+	} else if err == nil {
+		err = b.startRetry()
 	}
 	if err != nil {
 		return 0, err
@@ -191,7 +197,7 @@ func (b *Block) readChunk(c *chain, offset, size int, position int64) (ok bool, 
 	}
 	err = b.unlocked(&b.queue[0], func() {
 		n, err := b.disk.ReadAt(b.staging[:size], position)
-		ok = n == size && (err == nil || errors.Is(err, io.EOF))
+		ok = n == size && errors.Is(err, io.EOF) || b.noteError(err) && n == size
 	})
 	if !ok || err != nil {
 		return ok, err
@@ -201,7 +207,7 @@ func (b *Block) readChunk(c *chain, offset, size int, position int64) (ok bool, 
 
 func (b *Block) writeChunk(c *chain, offset, size int, position int64) (ok bool, err error) {
 	err = b.unlocked(&b.queue[0], func() {
-		ok = c.readable.Peek(blockHeaderSize+offset, size, func(pieces [][]byte) error { return b.disk.WritePieces(pieces, position) }) == nil
+		ok = b.noteError(c.readable.Peek(blockHeaderSize+offset, size, func(pieces [][]byte) error { return b.disk.WritePieces(pieces, position) }))
 	})
 	return ok, err
 }

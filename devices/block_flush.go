@@ -25,9 +25,8 @@ type flush struct {
 // after a reset too, so a driver cannot pile flushes up.
 func (b *Block) flushing() bool { return b.flush != nil && !b.flush.done }
 
-// startFlush returns errPending unless the disk has nothing to wait for.
-func (b *Block) startFlush() error {
-	wait := b.disk.Flush()
+// startWait returns errPending unless wait is nil. If wait returns that too, the request is served again.
+func (b *Block) startWait(wait func() error) error {
 	if wait == nil {
 		return nil
 	}
@@ -46,7 +45,7 @@ func (b *Block) startFlush() error {
 // finishFlush returns the status of the front request, if that has waited for a flush.
 func (b *Block) finishFlush() (status uint8, waited bool) {
 	f, q := b.flush, &b.queue[0]
-	if b.flush = nil; f == nil || f.epoch != q.epoch || f.request != q.Next {
+	if b.flush = nil; f == nil || f.epoch != q.epoch || f.request != q.Next || errors.Is(f.err, errPending) {
 		return blockOK, false
 	}
 	if f.err != nil {

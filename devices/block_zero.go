@@ -44,7 +44,7 @@ func (b *Block) zero(c *chain, kind uint32) (status uint8, err error) {
 		return blockIOError, nil
 	}
 	err = b.unlocked(&b.queue[0], func() {
-		if b.disk.Zero(int64(sector)*sectorSize, int64(count)*sectorSize) != nil {
+		if !b.noteError(b.disk.Zero(int64(sector)*sectorSize, int64(count)*sectorSize)) {
 			status = blockIOError
 		}
 	})

@@ -32,19 +32,24 @@ func (d directory) createWith(path string, data []byte) error {
 // before the rename, so that a name never leads to half a file. The name itself
 // is durable only after syncDir.
 func install(f *os.File, path string) error {
-	// With the time set back, a write within the clock's present tick still
-	// changes the file's stamp.
-	err := errors.Join(f.Chmod(0o400), os.Chtimes(f.Name(), time.Time{}, time.Now().Add(-2*time.Second)))
+	err := errors.Join(makeFinal(f), f.Close())
 	if err == nil {
-		err = f.Sync()
-	}
-	if err = errors.Join(err, f.Close()); err == nil {
 		err = os.Rename(f.Name(), path)
 	}
 	if err != nil {
 		return errors.Join(err, os.Remove(f.Name()))
 	}
 	return nil
+}
+
+// makeFinal syncs a file that is not to be written again.
+func makeFinal(f *os.File) error {
+	// With the time set back, a write within the clock's present tick still
+	// changes the file's stamp.
+	if err := errors.Join(f.Chmod(0o400), os.Chtimes(f.Name(), time.Time{}, time.Now().Add(-2*time.Second))); err != nil {
+		return err
+	}
+	return f.Sync()
 }
 
 func syncDir(path string) error {

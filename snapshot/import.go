@@ -33,6 +33,7 @@ type Import struct {
 	fresh   []*importedLayer
 	held    []*layer
 	result  [regions][]span[*layer]
+	pull    pullRecord // has no source unless chunks are deferred
 
 	in         *bufio.Reader
 	got, local []byte
@@ -113,7 +114,7 @@ func (im *Import) addManifest(ctx context.Context, r io.Reader) error {
 			return err
 		}
 	}
-	return cmp.Or(ctx.Err(), im.store.dir.checkSpace(im.Missing()))
+	return cmp.Or(ctx.Err(), im.store.dir.checkSpace(im.Missing()), im.deferChunks())
 }
 
 // findChunk reports whether the local layers in the plan make up a chunk.
@@ -243,8 +244,11 @@ func (im *Import) sealLayers() error {
 		}
 	}
 	sealed := map[*importedLayer]*layer{}
+	if err := im.storeDeferred(sealed); err != nil {
+		return err
+	}
 	for _, d := range im.fresh {
-		if len(d.used) > 0 {
+		if len(d.used) > 0 && sealed[d] == nil {
 			l, err := d.seal()
 			if err != nil {
 				return err

@@ -43,7 +43,7 @@ func (im *Import) makePlan(ctx context.Context) {
 		pages: (maxWeight - 1) * im.Info.pages(),
 	}
 	im.extents = [3][]span[uint64]{}
-	stored := im.store.dir.files(layersDir)
+	stored := slices.DeleteFunc(im.store.dir.files(layersDir), func(id string) bool { return im.store.Pulls.OfLayer(id) != nil })
 	for i, id := range im.Layers {
 		d := &importedLayer{store: im.store, family: id[:familyDigits], region: regionOf(id)}
 		// Pages in no chunk's window are zero, whatever a local layer has there.
@@ -135,23 +135,29 @@ func (d *importedLayer) put(first int, data []byte) error {
 	return d.out.writeAt(data, offset)
 }
 
-// seal returns a layer in a file with no name, which a commit adopts.
-func (d *importedLayer) seal() (*layer, error) {
-	defer d.close()
+func (d *importedLayer) newID() string { return d.family + newID()[familyDigits:] }
+
+func (d *importedLayer) writeIndex(f *os.File, id string) error {
 	var index []span[uint64]
 	for _, r := range d.used {
 		offset, err := d.places.locate(r)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		index = append(index, span[uint64]{r, uint64(offset / pageSize)})
 	}
+	_, err := writeIndex(f, id, d.region.isImage(), index)
+	return err
+}
+
+// seal returns a layer in a file with no name, which a commit adopts.
+func (d *importedLayer) seal() (*layer, error) {
+	defer d.close()
 	if err := d.create(); err != nil {
 		return nil, err
 	}
-	id := d.family + newID()[familyDigits:]
-	_, err := writeIndex(d.out.file, id, d.region.isImage(), index)
-	if err := errors.Join(err, d.out.flush()); err != nil {
+	id := d.newID()
+	if err := errors.Join(d.writeIndex(d.out.file, id), d.out.flush()); err != nil {
 		return nil, err
 	}
 	return sealTempFile(d.out.file, id)

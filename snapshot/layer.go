@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
@@ -109,8 +110,9 @@ func (l *layer) size() (bytes int64, inRAM bool) {
 func (l *layer) readAt(p []byte, position int64) error {
 	return l.use(func(f *layerFile) error {
 		first, last := position/pageSize, (position+int64(len(p))-1)/pageSize
-		offset, err := f.locate(dirtylog.Run{First: int(first), Count: int(last - first + 1)})
-		if err == nil {
+		r := dirtylog.Run{First: int(first), Count: int(last - first + 1)}
+		offset, err := f.locate(r)
+		if err = cmp.Or(err, f.checkPresent(r)); err == nil {
 			_, err = f.ReadAt(p, offset+position%pageSize)
 		}
 		if err != nil {
@@ -153,7 +155,7 @@ func (f *layerFile) walk(ctx context.Context, visit func(first int, data []byte)
 	nextData, empty := int64(0), false
 	for _, s := range f.index {
 		start, err := f.locate(s.Run)
-		if err != nil {
+		if err := cmp.Or(err, f.checkPresent(s.Run)); err != nil {
 			return err
 		}
 		for done := 0; done < s.Count; {

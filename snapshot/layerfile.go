@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"encoding/hex"
@@ -65,6 +66,8 @@ type layerFile struct {
 	inRAM bool
 	// owned says that this process made it of a file that has a name, which may be linked into a store.
 	owned bool
+	// partial says that it had absent pages when it was opened.
+	partial bool
 }
 
 // writeIndex completes a file whose data is in place.
@@ -95,7 +98,11 @@ func parseLayer(f *os.File) (*layerFile, error) {
 		return nil, err
 	}
 	var h layerHeader
-	err := binary.Read(io.NewSectionReader(f, 0, pageSize), binary.LittleEndian, &h)
+	var start [absentAt + absentBytes]byte
+	n, err := f.ReadAt(start[:], 0)
+	if err == nil || errors.Is(err, io.EOF) {
+		err = binary.Read(bytes.NewReader(start[:n]), binary.LittleEndian, &h)
+	}
 	switch {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return nil, errTruncated
@@ -135,7 +142,7 @@ func parseLayer(f *os.File) (*layerFile, error) {
 	seals, err := unix.FcntlInt(f.Fd(), unix.F_GET_SEALS, 0)
 	return &layerFile{
 		File: f, id: hex.EncodeToString(h.ID[:]), image: h.Image != 0, index: index,
-		start: pageSize, sumAt: sumAt, bytes: stat.Blocks * 512,
+		start: pageSize, sumAt: sumAt, bytes: stat.Blocks * 512, partial: absentWindows(start[absentAt:]) != absentWindows{},
 		inRAM: err == nil && seals&unix.F_SEAL_WRITE != 0,
 	}, nil
 }

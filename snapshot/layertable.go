@@ -18,6 +18,7 @@ type layerTable struct {
 	dir    directory
 	device uint64 // of its files
 	names  *nameTable
+	pulls  *Pulls
 
 	mu      sync.Mutex
 	held    map[string]*layer // guarded by mu; pruned as holds end
@@ -61,13 +62,14 @@ const (
 
 // open opens a layer of the store. progress may be nil.
 func (lt *layerTable) open(ctx context.Context, id string, how trust, progress func(bytes int)) (*layerFile, error) {
+	pulling := lt.pulls.OfLayer(id) != nil // it has no checksum yet, and each of its chunks is checked as it comes
 	file, err := os.Open(lt.dir.path(layersDir, id))
 	if err != nil {
 		return nil, err
 	}
 	f, err := parseLayerNamed(file, id)
-	if err != nil {
-		return nil, err
+	if err != nil || pulling {
+		return f, err
 	}
 	now, err := stampOf(file)
 	lt.mu.Lock()

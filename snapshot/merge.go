@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/ramify-vmm/ramify/dirtylog"
@@ -63,6 +64,7 @@ func (p mergePolicy) layersToEmpty(extents []span[*layer], own *layer) map[*laye
 			used[e.value] += e.Count
 		}
 	}
+	maps.DeleteFunc(used, func(l *layer, _ int) bool { return !p.all && !l.isWhole() })
 	emptied := map[*layer]bool{}
 	var kept []*layer
 	for l, pages := range used {

@@ -32,6 +32,8 @@ var storeDirs = []string{layersDir, manifestsDir, tagsDir, imagesDir, incomingDi
 //
 // Lock order: nameTable.writing, layer.storing, nameTable.mu, layerTable.mu, layer.mu, fileTable.mu.
 type Store struct {
+	Pulls *Pulls
+
 	dir    directory
 	lock   *os.File
 	report *repair.Report
@@ -47,7 +49,8 @@ type Store struct {
 func Open(dir string) (*Store, error) {
 	st := &Store{dir: directory(dir), report: &repair.Report{Root: filepath.Clean(dir)}}
 	st.names = newNameTable(st.dir)
-	st.layers = &layerTable{dir: st.dir, names: st.names, held: map[string]*layer{}, stamps: map[string]stamp{}}
+	st.Pulls = &Pulls{store: st}
+	st.layers = &layerTable{dir: st.dir, names: st.names, pulls: st.Pulls, held: map[string]*layer{}, stamps: map[string]stamp{}}
 	st.parts = &partCache{names: st.names, known: map[string]Part{}}
 	if err := st.prepare(); err != nil {
 		if st.lock != nil {
@@ -94,6 +97,7 @@ func (st *Store) prepare() (err error) {
 		}
 	}
 	st.names.reportMissingLayers(st.report)
+	st.Pulls.load(st.report)
 	return nil
 }
 

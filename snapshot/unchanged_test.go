@@ -11,16 +11,20 @@ func nextChanged(t *testing.T, base *Snapshot, writes ...write) *Snapshot {
 	b := NewBuilder(base, nil, nil)
 	defer func() { must(t, b.Close()) }()
 	b.SkipUnchanged = true
-	dirty := dirtylog.NewSet(base.memory.pages)
+	m := Machine{CPUs: 1, DirtyMemory: dirtylog.NewSet(base.memory.pages), DirtyDisk: dirtylog.NewSet(base.disk.pages)}
 	for _, w := range writes {
 		var data []byte
 		for page := range w.pages {
 			data = append(data, pattern(page, w.value)...)
 		}
-		must(t, b.PutMemory(w.first, data))
+		put, dirty := b.PutMemory, m.DirtyMemory
+		if w.disk {
+			put, dirty = b.PutDisk, m.DirtyDisk
+		}
+		must(t, put(w.first, data))
 		dirty.Add(dirtylog.Run{First: w.first, Count: w.count})
 	}
-	s, err := b.Finish(t.Context(), Machine{CPUs: 1, DirtyMemory: dirty, DirtyDisk: dirtylog.NewSet(0)})
+	s, err := b.Finish(t.Context(), m)
 	return keep(t, s, err)
 }
 

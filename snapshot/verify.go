@@ -14,7 +14,7 @@ var errMissing = errors.New("it is missing")
 // isDamage tells a fault in a file from a failure to read it just now.
 func isDamage(err error) bool {
 	kinds := []error{fs.ErrNotExist, errMissing, errNotLayer, errWrongLayer, errTruncated, errChecksum, errMalformed}
-	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
+	return errors.As(err, new(*AbsentError)) || slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
 }
 
 // damage explains why the manifest or layer with this id cannot be used.

@@ -9,6 +9,7 @@ import (
 	"github.com/ramify-vmm/ramify/devices"
 	"github.com/ramify-vmm/ramify/dirtylog"
 	"github.com/ramify-vmm/ramify/kvm"
+	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm/internal/machine/acpi"
 )
 
@@ -51,6 +52,17 @@ type Config struct {
 	// TempFile returns an empty file with no name. One takes the guest's disk
 	// writes. The default makes it in [os.TempDir].
 	TempFile func() (*os.File, error)
+	// AwaitBlock returns a function that waits until a block of a snapshot may have been pulled.
+	// Without it, the guest gets an I/O error for such a block.
+	AwaitBlock func(snapshot.AbsentError) (wait func())
+}
+
+// retry is for [devices.Block.RetryWith].
+func (c Config) retry(err error) (wait func()) {
+	if absent, ok := errors.AsType[*snapshot.AbsentError](err); ok && c.AwaitBlock != nil {
+		return c.AwaitBlock(*absent)
+	}
+	return nil
 }
 
 // DeviceBase is the guest-physical address of the first custom device.

@@ -104,7 +104,7 @@ func (m *Machine) build() (err error) {
 		}
 		m.undo = append(m.undo, fast.close)
 	}
-	m.board = newBoard(wiring{mem: m.mem, disk: m.disk, modules: &m.modules, link: m.config.newLink()}, m.line, func() { m.affinity.set(false) }, m.config.Devices)
+	m.board = newBoard(wiring{mem: m.mem, disk: m.disk, modules: &m.modules, retry: m.config.retry, link: m.config.newLink()}, m.line, func() { m.affinity.set(false) }, m.config.Devices)
 	m.board.fastPaths = fast
 	m.startThreads()
 	codecsWarm.Do(func() { warmUpCodecs(m.cpus) })

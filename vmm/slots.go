@@ -23,14 +23,16 @@ const (
 var slots = []slot{
 	vsockSlot:   newSlot("vsock", func(w wiring) *devices.Vsock { return devices.NewVsock(w.mem, w.line, w.guestDialed) }),
 	entropySlot: newSlot("entropy", func(w wiring) *devices.Entropy { return devices.NewEntropy(w.mem, w.line) }),
-	blockSlot: newSlot("block", func(w wiring) *devices.Block { return devices.NewBlock(w.mem, w.line, w.disk) }).
+	blockSlot: newSlot("block", func(w wiring) *devices.Block { return devices.NewBlock(w.mem, w.line, w.disk).RetryWith(w.retry) }).
 		onlyIf(func(m *Machine) bool { return m.disk.Size() > 0 }).withIOEventFD(),
 	netSlot: newSlot("net", func(w wiring) *devices.Net { return devices.NewNet(w.mem, w.line, w.link) }).
 		onlyIf(func(m *Machine) bool { return m.config.Network != nil }),
 	balloonSlot: newSlot("balloon", func(w wiring) *devices.Balloon { return devices.NewBalloon(w.mem, w.line) }),
 	fsSlot: newSlot("fs", func(w wiring) *devices.FS { return devices.NewFS(w.mem, w.line, wire.FoldersTag) }).
 		onlyIf(func(m *Machine) bool { return m.config.Folders }).withIOEventFD(),
-	modulesSlot: newSlot("modules", func(w wiring) *devices.Block { return devices.NewReadOnlyBlock(w.mem, w.line, "modules", w.modules) }).
+	modulesSlot: newSlot("modules", func(w wiring) *devices.Block {
+		return devices.NewReadOnlyBlock(w.mem, w.line, "modules", w.modules).RetryWith(w.retry)
+	}).
 		onlyIf(func(m *Machine) bool { return m.modules.Size() > 0 }),
 }
 
@@ -41,6 +43,7 @@ type wiring struct {
 
 	disk        devices.Disk
 	modules     devices.ReadOnlyDisk
+	retry       func(error) (wait func())
 	link        Link
 	guestDialed func(port uint32)
 }

@@ -19,7 +19,7 @@ var daemonLayers = [][]string{
 	{"launcher", "transfer"},
 	{"secrets"},
 	{"catalog", "images", "workerclient", "record", "httpapi", "metrics"},
-	{"branchpoints", "disks", "trust"},
+	{"branchpoints", "disks", "lazy", "trust"},
 	{"spec", "events", "fsck", "store", "history"},
 	{"errs", "egress", "foreground", "jsondir", "phase", "watchdog"},
 	{"proxy"},

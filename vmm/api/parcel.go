@@ -48,10 +48,12 @@ type Traits struct {
 }
 
 // Acceptance is the terms on which a daemon takes in a [Parcel], given in the
-// query as replace and max_bytes.
+// query as replace, max_bytes and lazy_from.
 type Acceptance struct {
 	// Replace lets it take the place of a snapshot with the same tag.
 	Replace bool
 	// MaxBytes bounds the sum of its parts. The default is [DefaultParcelLimit].
 	MaxBytes int64
+	// LazyFrom names the snapshot in a registry, by digest. The daemon then needs only its memory, and fetches the rest itself.
+	LazyFrom string
 }

@@ -28,6 +28,8 @@ type Sandbox struct {
 	EntrypointExit *Exit `json:"entrypoint_exit,omitempty"`
 	// Interrupted says that a shutdown or a crash is why it is not running.
 	Interrupted bool `json:"interrupted,omitempty"`
+	// Pull is set while some of its disk has yet to come from a registry.
+	Pull *Pull `json:"pull,omitempty"`
 	// MovingTo is the URL of a daemon that may have the VM, which holds still here until that is known.
 	MovingTo string `json:"moving_to,omitempty"`
 	// SuspendedTo is the tag that holds a suspended VM.

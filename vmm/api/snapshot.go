@@ -4,6 +4,7 @@ package api
 const (
 	SnapshotReady   = "ready"
 	SnapshotWriting = "writing" // it is on its way to the disk
+	SnapshotPulling = "pulling" // it can be resumed, but is not durable until the rest has come from its registry
 	SnapshotFailed  = "failed"  // it cannot be opened or was not stored; Warning says why
 )
 
@@ -18,6 +19,9 @@ type Snapshot struct {
 	Status        string `json:"status"`
 	Bootable      bool   `json:"bootable"`
 	Warning       string `json:"warning,omitempty"`
+	// Reference is where it was pulled from lazily, by digest, and Pull what has yet to come.
+	Reference string `json:"reference,omitempty"`
+	Pull      *Pull  `json:"pull,omitempty"`
 
 	// BranchedFrom is the id of the VM that it was taken from, or
 	// "compact:TAG". SourceName is that VM's name.

@@ -61,5 +61,10 @@ func (c *Client) ImportParcel(ctx context.Context, tag string, terms api.Accepta
 }
 
 func onTerms(p path, terms api.Acceptance) path {
-	return p.with("replace", terms.Replace).with("max_bytes", terms.MaxBytes)
+	return p.with("replace", terms.Replace).with("max_bytes", terms.MaxBytes).with("lazy_from", terms.LazyFrom)
+}
+
+// RenewPull tells the daemon how to reach the registry of a lazy pull, and returns once it has.
+func (c *Client) RenewPull(ctx context.Context, req api.PullRequest) (api.Pull, error) {
+	return call[api.Pull](ctx, c, http.MethodPut, route("pulls"), req)
 }

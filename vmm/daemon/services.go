@@ -21,6 +21,7 @@ import (
 	v1 "github.com/ramify-vmm/ramify/vmm/daemon/internal/httpapi/v1"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/images"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/launcher"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/lazy"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/network"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/peer"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/pool"
@@ -83,6 +84,7 @@ type services struct {
 	history      *history.Log
 	records      *record.Dir
 	disks        *disks.Service
+	pulls        *lazy.Service
 	branchPoints *branchpoints.Service
 	catalog      *catalog.Catalog
 	transfers    *transfer.Service
@@ -115,9 +117,11 @@ func openServices(ctx context.Context, cfg serviceConfig) (_ *services, err erro
 		return nil, errors.Join(err, s.store.Close())
 	}
 	s.disks = disks.Open(s.store, s.repairs)
+	authority := &trust.Authority{KeyFile: in(authorityName), Host: cfg.host}
+	s.pulls = lazy.New(lazy.Config{Store: s.store, Network: cfg.network, Roots: authority.HostRoots, Foreground: &s.foreground, Log: log})
 	s.branchPoints = branchpoints.New(s.store, log)
 	s.catalog = catalog.New(catalog.Config{
-		StoreLabel: cfg.Status.SnapshotRoot, Store: s.store, History: s.history, Events: &s.events, Drain: &s.drain, Log: log,
+		StoreLabel: cfg.Status.SnapshotRoot, Store: s.store, Pulls: s.pulls, History: s.history, Events: &s.events, Drain: &s.drain, Log: log,
 	})
 	s.transfers = &transfer.Service{Store: s.store, Catalog: s.catalog, Drain: &s.drain}
 	s.peers = peer.New(in(arrivalsName), s.store, cfg.network)
@@ -125,12 +129,11 @@ func openServices(ctx context.Context, cfg serviceConfig) (_ *services, err erro
 		CacheDir: in(assetsName), KernelDir: in(kernelsName), Default: cfg.DefaultImage, Host: cfg.host, Store: s.store, Events: &s.events, Drain: &s.drain, Log: log,
 	})
 	s.repairs.File(in(authorityName))
-	authority := &trust.Authority{KeyFile: in(authorityName), Host: cfg.host}
 	s.secrets = secrets.Open(secrets.Config{Dir: in(secretsName), Authority: authority, Grants: s.grants, Settle: s.settle, Events: &s.events, Log: log}, s.repairs)
 	if s.launcher, err = launcher.New(launcher.Config{
 		SocketDir: in(socketsName), WorkerProgram: cfg.workerProgram, Unconfined: cfg.Unconfined, NoLinux: cfg.NoLinux,
 		GuestTimeout: cfg.BootTimeout, UnstoredBudget: cfg.UnstoredBudget, Cgroups: cfg.cgroups, NoCgroups: cfg.noCgroups,
-		Host: cfg.host, Store: s.store, Disks: s.disks, BranchPoints: s.branchPoints, Catalog: s.catalog, Images: s.images,
+		Host: cfg.host, Store: s.store, Disks: s.disks, Pulls: s.pulls, BranchPoints: s.branchPoints, Catalog: s.catalog, Images: s.images,
 		Authority: authority, Events: &s.events, Foreground: &s.foreground, Log: log,
 	}); err != nil {
 		s.records.Close()
@@ -143,7 +146,7 @@ func openServices(ctx context.Context, cfg serviceConfig) (_ *services, err erro
 	s.network = network.New(cfg.network, s.secrets, cfg.Ports, log)
 	s.vms = sandbox.New(sandbox.Config{
 		MaxSandboxes: s.maxSandboxes(), OwnerTag: v1.WorkspaceTag,
-		Records: s.records, Store: s.store, Disks: s.disks, Catalog: s.catalog, Launcher: s.launcher, Pools: s.pools, Network: s.network, Peers: s.peers,
+		Records: s.records, Store: s.store, Disks: s.disks, Pulls: s.pulls, Catalog: s.catalog, Launcher: s.launcher, Pools: s.pools, Network: s.network, Peers: s.peers,
 		History: s.history, Events: &s.events, Drain: &s.drain, Foreground: &s.foreground, Log: log,
 	})
 	s.workspaces = v1.OpenWorkspaces(in(workspacesName), s.vms, s.catalog, &s.events, s.repairs)
@@ -170,6 +173,7 @@ func openServices(ctx context.Context, cfg serviceConfig) (_ *services, err erro
 	s.launcher.Start()
 	s.store.Start()
 	s.pools.Start()
+	s.pulls.Start()
 	s.tasks.Go(func() { s.secrets.Run(s.tasks) })
 	s.tasks.Go(func() { s.history.Run(s.tasks, s.foreground.Yield) })
 	return s, nil
@@ -216,6 +220,7 @@ func (s *services) stop() {
 	s.network.Stop()
 	s.pools.Stop()
 	s.launcher.Stop()
+	s.pulls.Stop()
 	s.records.Close()
 	s.store.Stop()
 	s.branchPoints.Close()

@@ -138,7 +138,7 @@ func Import(ctx context.Context, c *client.Client, r io.Reader, how Arrival) (Tr
 	file := bufio.NewReaderSize(io.TeeReader(r, read), 256<<10)
 	var stream io.Reader = file
 	if start, _ := file.Peek(len(zstdMagic)); bytes.Equal(start, zstdMagic) {
-		decoder, err := decompressor(file)
+		decoder, err := snapstream.Decompressor(file)
 		if err != nil {
 			return Transfer{}, err
 		}

@@ -16,20 +16,17 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/internal/snapstream"
 )
 
-// maxFraming is what zstd may add to a part, beside a share of its size.
-const maxFraming = 4096
-
 // Pull takes in a snapshot that was pushed, and downloads only the chunks that the daemon lacks.
 func Pull(ctx context.Context, c *client.Client, reference string, how Arrival) (Transfer, error) {
-	ref, err := registry.Parse(reference)
-	if err != nil {
-		return Transfer{}, err
-	}
-	t, err := pull(ctx, c, ref, how)
-	return t, registry.Explain(ref, err)
+	return pull(ctx, c, reference, how, false)
 }
 
-func pull(ctx context.Context, c *client.Client, ref name.Reference, how Arrival) (t Transfer, _ error) {
+func pull(ctx context.Context, c *client.Client, reference string, how Arrival, lazy bool) (t Transfer, err error) {
+	ref, err := registry.Parse(reference)
+	if err != nil {
+		return t, err
+	}
+	defer func() { err = registry.Explain(ref, err) }()
 	// If the daemon refuses the stream, this ends the downloads.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -52,13 +49,21 @@ func pull(ctx context.Context, c *client.Client, ref name.Reference, how Arrival
 		return t, fmt.Errorf("the snapshot is damaged: it has %d layers for %d parts", len(s.manifest.Layers), len(p.Parts))
 	}
 	for i, part := range p.Parts {
-		// Frames that are empty or skipped could fill a blob of any size.
-		if size := s.manifest.Layers[i].Size; size < 0 || size-part.Bytes > part.Bytes/128+maxFraming {
-			return t, fmt.Errorf("the snapshot is damaged: layer %d is far larger than what it holds", i)
+		if err := snapstream.CheckBlob(i, s.manifest.Layers[i].Size, part.Bytes); err != nil {
+			return t, err
 		}
 	}
+	pinned := ref.Context().Digest(s.found.Digest.String())
+	if lazy {
+		how.LazyFrom = pinned.String()
+		return s.pullLazily(ctx, c, pinned, p, how)
+	}
+	return s.pull(ctx, c, pinned, p, how)
+}
+
+func (s source) pull(ctx context.Context, c *client.Client, pinned name.Digest, p api.Parcel, how Arrival) (t Transfer, err error) {
 	from := &registrySource{source: s, client: c, parts: p.Parts}
-	if from.decoder, err = decompressor(nil); err != nil {
+	if from.decoder, err = snapstream.Decompressor(nil); err != nil {
 		return t, err
 	}
 	defer s.downloads.trim(maxDownloads)
@@ -68,7 +73,7 @@ func pull(ctx context.Context, c *client.Client, ref name.Reference, how Arrival
 			_ = os.Remove(s.downloads.path(blob)) // only the missing ones were downloaded
 		}
 	}
-	t.Reference, t.MovedBytes = ref.Context().Digest(s.found.Digest.String()).String(), from.read.count()
+	t.Reference, t.MovedBytes = pinned.String(), from.read.count()
 	return t, err
 }
 

@@ -91,7 +91,7 @@ func TestLimitsOfAPull(t *testing.T) {
 
 		for extra, want := range []string{"", "far larger"} {
 			const skippable = "\x50\x2a\x4d\x18"
-			size := len(contents[1]) + maxFraming + extra - len(packed(contents[1])) - len(skippable) - 4
+			size := len(contents[1]) + 4096 + extra - len(packed(contents[1])) - len(skippable) - 4
 			r.hold(packed(contents[1])+skippable+string([]byte{byte(size), byte(size >> 8), 0, 0})+strings.Repeat("x", size), description(), snapshotManifest, soundIndex)
 			_, err := Pull(t.Context(), d.Client, r.reference, Arrival{})
 			wantError(t, err, want)

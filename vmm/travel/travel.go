@@ -22,10 +22,6 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/internal/snapstream"
 )
 
-// maxWindow bounds the memory that a compressed stream may demand. It is what
-// zstd's own program allows.
-const maxWindow = 128 << 20
-
 // maxManifest is the largest first part that a daemon takes. It waits in memory here.
 const maxManifest = 16 << 20
 
@@ -132,10 +128,6 @@ func compress(w io.Writer, fill func(io.Writer) error) error {
 		return err
 	}
 	return encoder.Close()
-}
-
-func decompressor(r io.Reader) (*zstd.Decoder, error) {
-	return zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
 }
 
 // A partSource has the parts of a snapshot from elsewhere. It writes each after its label.

@@ -42,6 +42,7 @@ func (s *server) newHandlers() handlers {
 	query(h, workerrpc.DeviceFault, s.deviceFault)
 	action(h, workerrpc.AwaitFlush, s.overlays.awaitFlush)
 	action(h, workerrpc.DiskCommitted, s.overlays.committed)
+	query(h, workerrpc.AbsentBlock, s.absent.next)
 	action(h, workerrpc.SetRateLimit, s.setRateLimit)
 	action(h, workerrpc.SetFolderServer, s.setFolderServer)
 	return h

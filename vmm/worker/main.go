@@ -20,6 +20,7 @@ import (
 	"github.com/ramify-vmm/ramify/guest/program"
 	"github.com/ramify-vmm/ramify/guest/workload"
 	"github.com/ramify-vmm/ramify/kvm"
+	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm"
 	"github.com/ramify-vmm/ramify/vmm/internal/accept"
 	"github.com/ramify-vmm/ramify/vmm/internal/broker"
@@ -49,6 +50,7 @@ type server struct {
 	stalling   sync.RWMutex
 	handshakes handshakes
 	overlays   overlays
+	absent     absentBlocks
 	// dialled holds connections to the agent that no call has used yet.
 	dialled chan io.ReadWriteCloser
 }
@@ -118,11 +120,11 @@ func (s *server) start() (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.link = netstack.New(&s.broker)
+	s.link, s.absent.wanted = netstack.New(&s.broker), make(chan snapshot.AbsentError)
 	s.machine, err = vmm.New(vmm.Config{
 		Memory: s.config.Memory, CPUs: s.config.CPUs, Tracker: tracker, KVM: system, Folders: true, FastPaths: true,
 		Network:  func() vmm.Link { return s.link },
-		TempFile: takeFiles(nil),
+		TempFile: takeFiles(nil), AwaitBlock: s.absent.await,
 		Devices: []func(*dirtylog.Memory) vmm.Device{func(mem *dirtylog.Memory) vmm.Device {
 			s.mailbox = workload.NewDevice(mem)
 			return s.mailbox

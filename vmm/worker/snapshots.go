@@ -28,6 +28,7 @@ func (s *server) restore(ctx context.Context, c *call, request workerrpc.Restore
 		return err
 	}
 	s.paused.Store(false)
+	s.absent.retry.Notify() // the disk may still be waiting for a block of the earlier snapshot
 	if request.Prefetch != nil {
 		err = s.machine.Prefetch(ctx, *request.Prefetch)
 	}

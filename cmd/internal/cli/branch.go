@@ -121,16 +121,20 @@ keeps running. The only tag that is ever replaced is the VM's own earlier suspen
 func resumeCommand(a *App) *cobra.Command {
 	var req api.CreateRequest
 	cmd := &cobra.Command{
-		Use:   "resume TAG",
+		Use:   "resume TAG|REF",
 		Short: "Start VMs from a snapshot",
 		Long: `Start VMs from a snapshot, and print their ids once each is ready. The tag
 stays. If it holds a suspended VM, and neither -n nor --name asks for others, it is
 that VM which goes on.
 
+With the reference of a snapshot in a registry, start as soon as its memory is here.
+The daemon fetches its disk in the background, and first what a guest reads.
+
 With --cold, boot the snapshot's disk instead, on any processor and with any sizes.
 What its guest had not synced is then absent.`,
 		Example: `  ramify resume a
   ramify resume t1 -n 10 --name worker
+  ramify resume registry.example.com/team/templates:t1
   ramify resume t1 --cold --mem 2G`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 && args[0] == "" {
@@ -138,12 +142,15 @@ What its guest had not synced is then absent.`,
 			}
 			return Arity(1, 1)(cmd, args)
 		},
-		RunE: a.WithDaemon(func(ctx context.Context, c *client.Client, args []string) error {
-			if err := a.prependEnvFiles(&req.Env); err != nil {
+		RunE: a.WithDaemon(func(ctx context.Context, c *client.Client, args []string) (err error) {
+			if !req.Cold && (req.MemoryBytes != nil || req.DiskBytes != nil || req.CPUs != nil) {
+				return errors.New("a snapshot fixes its sizes; --cold boots its disk with others")
+			}
+			if req.SnapshotTag, err = ensureSnapshot(ctx, a, c, args[0]); err != nil {
 				return err
 			}
-			if req.SnapshotTag = args[0]; !req.Cold && (req.MemoryBytes != nil || req.DiskBytes != nil || req.CPUs != nil) {
-				return errors.New("a snapshot fixes its sizes; --cold boots its disk with others")
+			if err := a.prependEnvFiles(&req.Env); err != nil {
+				return err
 			}
 			if err := a.readSecrets(&req.Network); err != nil {
 				return err

@@ -84,21 +84,12 @@ func (a *App) token() (string, error) {
 	return token, nil
 }
 
-func (a *App) remote() (_ *client.Client, err error) {
-	r := client.Remote{URL: a.RemoteURL()}
-	if r.Token, err = a.token(); err != nil {
+func (a *App) remote() (*client.Client, error) {
+	t, err := (&targetFlags{url: a.RemoteURL()}).target(a)
+	if err != nil {
 		return nil, err
 	}
-	if file := cmp.Or(a.authority, os.Getenv("RAMIFY_TLS_CA")); file != "" {
-		pem, err := os.ReadFile(file)
-		if err != nil {
-			return nil, fmt.Errorf("read the certificates to trust: %w", err)
-		}
-		if r.Roots = x509.NewCertPool(); !r.Roots.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("%s holds no certificate in PEM form", file)
-		}
-	}
-	return client.NewRemote(r)
+	return t.Client()
 }
 
 func (a *App) local(ctx context.Context) (*client.Client, error) {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ramify-vmm/ramify/guest/size"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
 )
@@ -66,6 +67,10 @@ func stateText(vm api.Sandbox) string {
 	if vm.MovingTo != "" {
 		return because("held", "it may have moved to "+vm.MovingTo)
 	}
+	if pull := vm.Pull; pull != nil {
+		vm.Pull = nil
+		return stateText(vm) + ", " + pullText(*pull)
+	}
 	if exit := vm.EntrypointExit; vm.State == api.StateRunning && exit != nil && exit.ExitCode != 0 {
 		if exit.OutOfMemory {
 			return vm.State + ": the entry point failed, out of memory"
@@ -76,6 +81,10 @@ func stateText(vm api.Sandbox) string {
 		return because(vm.State, vm.Reason)
 	}
 	return because(api.StateStopped+" ("+vm.State+")", vm.Reason)
+}
+
+func pullText(p api.Pull) string {
+	return because(size.Format(p.MissingBytes)+" to pull", p.Stalled)
 }
 
 func stopCommand(a *App) *cobra.Command {

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +14,7 @@ import (
 	"github.com/ramify-vmm/ramify/guest/size"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
+	"github.com/ramify-vmm/ramify/vmm/daemon/settings"
 )
 
 // targetFlags name the daemon that a VM or its children go to.
@@ -33,6 +35,8 @@ func (f *targetFlags) target(a *App) (t client.Target, err error) {
 	if file := cmp.Or(f.authority, a.authority, os.Getenv("RAMIFY_TLS_CA")); err == nil && file != "" {
 		if t.CA, err = os.ReadFile(file); err != nil {
 			err = fmt.Errorf("read the certificates to trust: %w", err)
+		} else if !x509.NewCertPool().AppendCertsFromPEM(t.CA) {
+			err = fmt.Errorf("%s holds no certificate in PEM form", file)
 		}
 	}
 	return t, err
@@ -41,6 +45,12 @@ func (f *targetFlags) target(a *App) (t client.Target, err error) {
 // send moves or branches a VM, and shows what runs on the target.
 func (f *targetFlags) send(ctx context.Context, a *App, c *client.Client, vm string, req api.ArrivalRequest) error {
 	to, err := f.target(a)
+	if err == nil && to.Token == "" && a.RemoteURL() == "" {
+		var source settings.Config
+		if source, err = a.Config(); err == nil && source.TokenFile != "" {
+			to.Token, err = api.ReadToken(source.TokenFile)
+		}
+	}
 	if err != nil {
 		return err
 	}

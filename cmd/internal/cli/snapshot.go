@@ -81,6 +81,8 @@ func shellLine(line string) []string {
 
 func condition(s api.Snapshot) string {
 	switch {
+	case s.Status == api.SnapshotPulling:
+		return pullText(*cmp.Or(s.Pull, &api.Pull{}))
 	case s.Status != api.SnapshotReady:
 		return s.Status + ": " + s.Warning
 	case s.Suspended:

@@ -22,6 +22,8 @@ type Tools interface {
 	Command(a *App, path string) *cobra.Command
 	// EnsureImage pulls a container image, unless the daemon has it.
 	EnsureImage(ctx context.Context, c *client.Client, reference string) error
+	// PullLazily returns a tag that can be resumed while the rest of a pushed snapshot arrives.
+	PullLazily(ctx context.Context, a *App, c *client.Client, reference string) (tag string, _ error)
 }
 
 // toolSummaries has what ramify knows of the commands that [Tools] supplies.
@@ -90,4 +92,15 @@ func (a *App) ensureImage(ctx context.Context, c *client.Client, image string) e
 		return err
 	}
 	return execTools()
+}
+
+// ensureSnapshot returns the tag for a tag or a reference. It comes first, as [App.ensureImage] does.
+func ensureSnapshot(ctx context.Context, a *App, c *client.Client, name string) (tag string, _ error) {
+	switch {
+	case !api.IsImageReference(name):
+		return name, nil
+	case a.Tools != nil:
+		return a.Tools.PullLazily(ctx, a, c, name)
+	}
+	return "", execTools()
 }

@@ -38,3 +38,12 @@ func (All) Command(a *cli.App, path string) *cobra.Command { return commands[pat
 func (All) EnsureImage(ctx context.Context, c *client.Client, reference string) error {
 	return travel.EnsureImage(ctx, c, reference)
 }
+
+// PullLazily returns a tag that can be resumed while the rest of a pushed snapshot arrives.
+func (All) PullLazily(ctx context.Context, a *cli.App, c *client.Client, reference string) (string, error) {
+	t, err := travel.PullLazily(ctx, c, reference, travel.Arrival{})
+	if err == nil {
+		(&app{App: a}).showOmitted(t, takeRemedy)
+	}
+	return t.Tag, err
+}

@@ -106,20 +106,32 @@ secrets included. Variables from -e are left out unless you give --with-env.`,
 }
 
 func snapshotPullCommand(a *app) *cobra.Command {
-	var how travel.Arrival
-	return withArrival(&cobra.Command{
+	var (
+		how  travel.Arrival
+		lazy bool
+	)
+	cmd := withArrival(&cobra.Command{
 		Use: "pull REF [TAG]",
 		Long: `Fetch the chunks of a pushed snapshot that the store lacks, verify it, and then tag
-it. TAG defaults to the one that it had.`,
+it. TAG defaults to the one that it had.
+
+With --lazy, tag it once its memory is here, and leave its disk to the daemon. If the
+daemon is pulling it already, this only renews the daemon's login.`,
 		Example: "  ramify snapshot pull registry.example.com/team/templates:t1 base",
 		RunE: a.WithDaemon(func(ctx context.Context, c *client.Client, args []string) error {
-			t, err := travel.Pull(ctx, c, args[0], how)
+			pull := travel.Pull
+			if lazy {
+				pull = travel.PullLazily
+			}
+			t, err := pull(ctx, c, args[0], how)
 			if err != nil {
 				return err
 			}
 			return a.showTransfer(t, "took", t.Tag, takeRemedy)
 		}),
 	}, &how)
+	cmd.Flags().BoolVar(&lazy, "lazy", false, "return once it can be resumed, and let the daemon fetch the rest")
+	return cmd
 }
 
 // withOptions gives cmd the flags that export and push share.

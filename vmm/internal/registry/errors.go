@@ -32,10 +32,10 @@ func Explain(ref name.Reference, err error) error {
 	switch {
 	case errors.As(err, &plain):
 		return plain
+	case errors.As(err, &certificate): // which is also why a host that may speak plain HTTP has been asked in that
+		return fmt.Errorf("the certificate of %s is not trusted: %w; SSL_CERT_FILE can name its authority", host, certificate.Err)
 	case errors.As(err, &response):
 		return explainResponse(ref, response)
-	case errors.As(err, &certificate):
-		return fmt.Errorf("the certificate of %s is not trusted: %w; SSL_CERT_FILE can name its authority", host, certificate.Err)
 	case errors.As(err, &network) && network.Op == "dial":
 		return fmt.Errorf("cannot reach the registry %s: %w; check its name, your network and HTTPS_PROXY", host, network.Err)
 	case errors.As(err, &plainHTTP):

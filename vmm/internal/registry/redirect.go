@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 )
 
 const maxRedirects = 10
@@ -44,14 +45,14 @@ func redirected(resp *http.Response, to *url.URL) *http.Request {
 
 // admitRedirect keeps a registry from aiming a request at a service that trusts this
 // machine. Other hosts need a certificate for their address, or the user's word: see admit.
-func admitRedirect(req *http.Request) error {
+func (g guard) admitRedirect(req *http.Request) error {
 	from, to := original(req).URL, req.URL
 	switch address := addressOf(to); {
 	case to.Host == from.Host:
 		return nil
 	case address.IsLinkLocalUnicast(), address.IsUnspecified(), address.IsMulticast():
 		return plainError(fmt.Sprintf("%s redirects to %s, where no registry keeps its storage; tell its operator", from.Host, to.Host))
-	case isLoopback(to.Host) && !isLoopback(from.Host) && !listedInsecure(to.Host):
+	case isLoopback(to.Host) && !isLoopback(from.Host) && !slices.Contains(g.insecure, to.Host):
 		return plainError(fmt.Sprintf("%s redirects to %s on this machine; if you expect that, set %s=%[2]s", from.Host, to.Host, insecureVariable))
 	}
 	return nil

@@ -87,7 +87,7 @@ func TestWhereARegistryMayRedirect(t *testing.T) {
 		{"", "https://10.1.2.3/again", "more than 10 times"},
 	} {
 		t.Setenv(insecureVariable, c.insecure)
-		client := http.Client{Transport: guard{redirector(c.to), timeout}}
+		client := http.Client{Transport: usersGuard(redirector(c.to), timeout)}
 		_, err := client.Get("https://registry.test/v2/app/blobs/" + digest) //nolint:bodyclose // there is none
 		wantError(t, err, c.want)
 	}

@@ -54,19 +54,22 @@ func parse(text string) (name.Reference, bool) {
 		return nil, false
 	}
 	repository := ref.Context()
-	if host := repository.RegistryStr(); allowsPlainHTTP(host) {
+	if host := repository.RegistryStr(); listedInsecure().allow(host) {
 		ref, err = name.ParseReference(text, name.Insecure)
 	}
 	return ref, err == nil && hostPattern.MatchString(repository.RegistryStr()) && repositoryPattern.MatchString(repository.RepositoryStr()) &&
 		!strings.ContainsAny(ref.Identifier()[:1], ".-")
 }
 
-// allowsPlainHTTP reports whether a password may cross the way to host in the clear.
-func allowsPlainHTTP(host string) bool { return isLoopback(host) || listedInsecure(host) }
+// insecureHosts are those that the user lets speak plain HTTP.
+type insecureHosts []string
 
-func listedInsecure(host string) bool {
-	return slices.Contains(strings.FieldsFunc(os.Getenv(insecureVariable), func(r rune) bool { return r == ',' || r == ' ' }), host)
+func listedInsecure() insecureHosts {
+	return strings.FieldsFunc(os.Getenv(insecureVariable), func(r rune) bool { return r == ',' || r == ' ' })
 }
+
+// allow reports whether a password may cross the way to host in the clear.
+func (h insecureHosts) allow(host string) bool { return isLoopback(host) || slices.Contains(h, host) }
 
 // Familiar is the one short spelling of a reference, as Docker shows it:
 // python:3.12 for index.docker.io/library/python:3.12. It has a tag or a digest.

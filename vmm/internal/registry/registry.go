@@ -1,7 +1,7 @@
 // Package registry is how container images and snapshots reach OCI registries:
 // references, the user's Docker credentials, a guarded transport, and errors
-// that name a remedy. The daemon only spells references; the rest runs in the
-// user's process.
+// that name a remedy. The daemon spells references, and fetches the rest of a lazy
+// pull with what [Delegate] gives it. All else runs in the user's process.
 package registry
 
 import (
@@ -9,6 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -19,16 +21,25 @@ import (
 // Parallel is how many blobs may be on their way at once.
 const Parallel = 8
 
+var backoff = remote.Backoff{Duration: firstWait, Factor: 2, Jitter: 0.1, Steps: attempts}
+
 // Options are for every call into package remote. They log in as Docker or
 // Podman would, credential helpers included.
 func Options(ctx context.Context) []remote.Option {
+	return options(ctx, "ramify", remote.WithAuthFromKeychain(keychain{}), usersGuard(remote.DefaultTransport, timeout))
+}
+
+// usersGuard follows the variables of the user's process.
+func usersGuard(next http.RoundTripper, timeout time.Duration) guard {
+	return guard{next, timeout, listedInsecure()}
+}
+
+func options(ctx context.Context, program string, login remote.Option, g guard) []remote.Option {
 	return []remote.Option{
-		remote.WithContext(ctx),
-		remote.WithAuthFromKeychain(keychain{}),
-		remote.WithTransport(guard{next: remote.DefaultTransport, timeout: timeout}),
-		remote.WithRetryBackoff(remote.Backoff{Duration: firstWait, Factor: 2, Jitter: 0.1, Steps: attempts}),
+		remote.WithContext(ctx), login, remote.WithTransport(g),
+		remote.WithRetryBackoff(backoff),
 		remote.WithJobs(Parallel),
-		remote.WithUserAgent("ramify"),
+		remote.WithUserAgent(program),
 	}
 }
 

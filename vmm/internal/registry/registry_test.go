@@ -104,7 +104,7 @@ func TestGuard(t *testing.T) {
 	} {
 		t.Setenv(loopbackVariable, c.loopbackOnly)
 		t.Setenv(insecureVariable, c.insecure)
-		_, err := guard{nowhere{}, timeout}.RoundTrip(httptest.NewRequest(http.MethodGet, c.url, nil)) //nolint:bodyclose // there is none
+		_, err := usersGuard(nowhere{}, timeout).RoundTrip(httptest.NewRequest(http.MethodGet, c.url, nil)) //nolint:bodyclose // there is none
 		wantError(t, err, c.want)
 	}
 }
@@ -117,7 +117,7 @@ func TestStalledDownloadEnds(t *testing.T) {
 		<-r.Context().Done()
 	}))
 	defer server.Close()
-	client := http.Client{Transport: guard{server.Client().Transport, 50 * time.Millisecond}}
+	client := http.Client{Transport: usersGuard(server.Client().Transport, 50*time.Millisecond)}
 	for _, path := range []string{"/head", "/body"} {
 		resp, err := client.Get(server.URL + path)
 		if err == nil {
@@ -208,7 +208,7 @@ func TestARegistryMayBeSilentForAMinute(t *testing.T) {
 	const under, over = time.Minute - 1, time.Minute + 1
 	for registry, want := range map[slowServer]error{{under, under}: nil, {over, 0}: errStalled, {0, over}: errStalled} {
 		synctest.Test(t, func(t *testing.T) {
-			resp, err := guard{registry, timeout}.RoundTrip(httptest.NewRequest(http.MethodGet, "http://localhost", nil))
+			resp, err := usersGuard(registry, timeout).RoundTrip(httptest.NewRequest(http.MethodGet, "http://localhost", nil))
 			if err == nil {
 				_, err = io.ReadAll(resp.Body)
 				_ = resp.Body.Close()

@@ -46,7 +46,7 @@ func TestADownloadGoesOnWhereItBrokeOff(t *testing.T) {
 			http.ServeContent(cut, r, "", time.Time{}, bytes.NewReader(content))
 		}))
 		defer server.Close()
-		resp, err := (&http.Client{Transport: guard{server.Client().Transport, timeout}}).Get(server.URL + "/v2/app/blobs/" + digest)
+		resp, err := (&http.Client{Transport: usersGuard(server.Client().Transport, timeout)}).Get(server.URL + "/v2/app/blobs/" + digest)
 		if err != nil {
 			t.Fatal(err)
 		}

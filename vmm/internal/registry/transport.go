@@ -27,8 +27,9 @@ const errStalled = plainError("the registry has stopped sending; try again")
 
 // A guard sees every request, also those that a redirect or a token service causes.
 type guard struct {
-	next    http.RoundTripper
-	timeout time.Duration // with a download that brings nothing
+	next     http.RoundTripper
+	timeout  time.Duration // with a download that brings nothing
+	insecure insecureHosts
 }
 
 // RoundTrip follows a download's redirect to a private address itself. The library
@@ -53,7 +54,7 @@ func (g guard) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func (g guard) send(req *http.Request) (*http.Response, error) {
-	if err := cmp.Or(admitRedirect(req), admit(req.URL)); err != nil {
+	if err := cmp.Or(g.admitRedirect(req), g.admit(req.URL)); err != nil {
 		if req.Body != nil {
 			_ = req.Body.Close() // only read
 		}
@@ -96,7 +97,7 @@ func checkManifest(body io.ReadCloser) (io.ReadCloser, error) {
 	return io.NopCloser(bytes.NewReader(text)), nil
 }
 
-func admit(u *url.URL) error {
+func (g guard) admit(u *url.URL) error {
 	if isLoopback(u.Host) {
 		return nil
 	}
@@ -106,7 +107,7 @@ func admit(u *url.URL) error {
 		}
 	}
 	// The library would fall back to plain HTTP for any private address.
-	if u.Scheme != "https" && !allowsPlainHTTP(u.Host) {
+	if u.Scheme != "https" && !g.insecure.allow(u.Host) {
 		return plainHTTPError(u.Host)
 	}
 	return nil

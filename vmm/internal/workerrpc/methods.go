@@ -5,6 +5,7 @@ import (
 
 	"github.com/ramify-vmm/ramify/dirtylog/trace"
 	"github.com/ramify-vmm/ramify/guest/wire"
+	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm"
 )
 
@@ -62,11 +63,22 @@ var (
 	// DiskCommitted says that the overlay and its base are durably part of a VM, and responds once
 	// the overlay is synced. Until then flushes are held if the caller has asked for that, and ignored if not.
 	DiskCommitted = Method[DiskCommittedRequest, Status]{"disk-committed", withOverlays}
+	// AbsentBlock has the guest's disks repeat the reads that wait for a pull, and responds with the next block that one lacks.
+	AbsentBlock = Method[AbsentBlockRequest, AbsentBlockResponse]{"absent-block", withPulls}
 	// SetRateLimit replaces the machine's limit, whether or not it has a guest yet.
 	SetRateLimit = Method[RateLimitRequest, Status]{"rate-limit", withRateLimit}
 	// SetFolderServer comes with a socket of package folderrpc, whether or not the machine has a guest yet.
 	SetFolderServer = Method[Empty, Status]{"folder-server", withFolders}
 )
+
+// An AbsentBlockRequest is Whole if no block is absent any more, and then gets its response at once.
+type AbsentBlockRequest struct{ Whole bool }
+
+// An AbsentBlockResponse names what a guest waits for.
+type AbsentBlockResponse struct {
+	Status
+	Block snapshot.AbsentError
+}
 
 // A StallRequest says for how long.
 type StallRequest struct{ Duration time.Duration }

@@ -33,9 +33,10 @@ const (
 	withRateLimit
 	withFolders
 	withStall
+	withPulls
 
 	// Current is the version of this program.
-	Current = withStall
+	Current = withPulls
 )
 
 // The file descriptors that a worker starts with, after the standard three.

@@ -14,6 +14,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/errs"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/events"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/history"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/lazy"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/spec"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/store"
 	"github.com/ramify-vmm/ramify/vmm/internal/syncutil"
@@ -24,6 +25,7 @@ type Config struct {
 	Store *store.Store
 	// StoreLabel is the path by which users know the store.
 	StoreLabel string
+	Pulls      *lazy.Service
 	History    *history.Log
 	Events     *events.Bus
 	Drain      *syncutil.Drain
@@ -108,6 +110,11 @@ func (c *Catalog) Load(ctx context.Context, name string) (*snapshot.Snapshot, Me
 	return snap, MetaOf(tag), nil
 }
 
+// AwaitPull returns when all of a tag's snapshot is in the store.
+func (c *Catalog) AwaitPull(ctx context.Context, name string, progress events.Progress) error {
+	return c.cfg.Pulls.Await(ctx, c.cfg.Store.Pulls.OfTag(name), progress)
+}
+
 // Delete removes a tag and its warm VMs, and frees what nothing else reaches.
 func (c *Catalog) Delete(ctx context.Context, name string) error {
 	// A hidden tag keeps files too while it is damaged, and a warning names it.
@@ -118,13 +125,7 @@ func (c *Catalog) Delete(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	if !c.pending.remove(name) {
-		err = claim.Remove(ctx, api.EndRemoved)
-	}
-	if claim.Release(); err != nil {
-		return err
-	}
-	return c.cfg.Store.CollectRemoved()
+	return claim.Delete(ctx)
 }
 
 func historyEntry(tag snapshot.Tag) history.Entry {

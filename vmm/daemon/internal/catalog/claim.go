@@ -144,3 +144,14 @@ func (cl *Claim) Remove(ctx context.Context, reason string) error {
 	c.announce(ctx, tag, reason)
 	return nil
 }
+
+// Delete is [Catalog.Delete] for a tag that has been claimed. It releases the claim.
+func (cl *Claim) Delete(ctx context.Context) (err error) {
+	if !cl.catalog.pending.remove(cl.Name) {
+		err = cl.Remove(ctx, api.EndRemoved)
+	}
+	if cl.Release(); err != nil {
+		return err
+	}
+	return cl.catalog.cfg.Store.CollectRemoved()
+}

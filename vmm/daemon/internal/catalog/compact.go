@@ -33,6 +33,9 @@ func (c *Catalog) Compact(ctx context.Context, name string, req api.CompactReque
 		return api.Snapshot{}, err
 	}
 	defer claim.Release()
+	if err := c.AwaitPull(ctx, name, progress); err != nil {
+		return api.Snapshot{}, err
+	}
 	progress.Say("merging the layers of " + name)
 	defer c.cfg.Store.CollectLater()
 	if !inPlace {

@@ -16,6 +16,10 @@ func (c *Catalog) Describe(tag snapshot.Tag) api.Snapshot {
 		Image: m.Image, Workload: m.Workload, MemoryBytes: m.MemoryBytes, DiskBytes: m.DiskBytes, CPUs: m.CPUs, CPU: m.CPU,
 		DirtyPages: info.DirtyPages, DirtyBlocks: info.DirtyBlocks, Layers: info.Layers, StoredBytes: info.StoredBytes, OwnBytes: tag.OwnBytes,
 	}
+	s.Reference = m.Reference
+	if s.Pull = c.cfg.Pulls.Describe(c.cfg.Store.Pulls.OfTag(tag.Name)); s.Pull != nil {
+		s.Status = api.SnapshotPulling
+	}
 	if tag.Err != nil {
 		s.Status, s.Bootable, s.Warning = api.SnapshotFailed, false, tag.Err.Error()
 	}

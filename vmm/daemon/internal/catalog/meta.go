@@ -24,6 +24,8 @@ type Meta struct {
 	Suspended bool `json:"suspended,omitempty"`
 	// Arrived says that the suspension came from another daemon, and is to go once its VM runs.
 	Arrived bool `json:"arrived,omitempty"`
+	// Reference names a snapshot that was pulled lazily in its registry, by digest.
+	Reference string `json:"reference,omitempty"`
 	// Suspensions carries the field of a VM's record across a suspension.
 	Suspensions map[string]string `json:"suspensions,omitempty"`
 	// ImageDigest ties a template to its image.

@@ -128,6 +128,12 @@ func (i *Instance) AwaitHandshake(ctx context.Context, wait func(context.Context
 
 // Capture takes a snapshot, which the caller releases. It fails if the worker stops responding.
 func (i *Instance) Capture(ctx context.Context, options workerclient.CaptureOptions) (*snapshot.Snapshot, vmm.Stats, error) {
+	// These read blocks that the guest has not written.
+	if options.Verify || options.Mode == vmm.Full {
+		if err := i.l.cfg.Pulls.Await(ctx, i.Snapshots.Pull(), nil); err != nil {
+			return nil, vmm.Stats{}, err
+		}
+	}
 	options.RAMLimit = i.l.cfg.UnstoredBudget
 	ctx, stop := i.WhileResponsive(ctx, i.l.cfg.GuestTimeout)
 	defer stop()

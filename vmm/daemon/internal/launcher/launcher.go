@@ -21,6 +21,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/events"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/foreground"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/images"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/lazy"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/spec"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/store"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/trust"
@@ -55,6 +56,7 @@ type Config struct {
 	Host         hostio.Host
 	Store        *store.Store
 	Disks        *disks.Service
+	Pulls        *lazy.Service
 	BranchPoints *branchpoints.Service
 	Catalog      *catalog.Catalog
 	Images       *images.Service
@@ -65,7 +67,7 @@ type Config struct {
 }
 
 func (c Config) stores() workerclient.Stores {
-	return workerclient.Stores{Store: c.Store.Store, Disks: c.Disks}
+	return workerclient.Stores{Store: c.Store.Store, Disks: c.Disks, Pulls: c.Pulls}
 }
 
 // A Launcher is safe for concurrent use.

@@ -127,18 +127,23 @@ func (b *Batch) keepUnrepaired(ctx context.Context, disk *snapshot.Snapshot) (ta
 }
 
 // SyncDisk comes before a snapshot of the disk alone, which would lack what the guest has only in its memory.
-func (i *Instance) SyncDisk(ctx context.Context) error {
-	ctx, cancel := i.l.WithGuestTimeout(ctx)
-	defer cancel()
-	if err := i.Agent().CheckpointDisk(ctx, true); err != nil && !errors.Is(err, wire.ErrUnsupported) {
-		return fmt.Errorf("have the guest write its files to its disk: %w", syncutil.Cause(ctx, err))
+func (i *Instance) SyncDisk(ctx context.Context, limit *api.RateLimit) error {
+	if err := i.writeDisk(ctx, limit, true); err != nil && !errors.Is(err, wire.ErrUnsupported) {
+		return fmt.Errorf("have the guest write its files to its disk: %w", err)
 	}
 	return nil
 }
 
+// writeDisk lifts the guest's rate limit meanwhile, so the caller must keep it from changing.
+func (i *Instance) writeDisk(ctx context.Context, limit *api.RateLimit, sync bool) error {
+	defer i.liftRateLimit(limit)()
+	ctx, cancel := i.l.WithGuestTimeout(ctx)
+	defer cancel()
+	return syncutil.Cause(ctx, i.Agent().CheckpointDisk(ctx, sync))
+}
+
 // CheckpointDisk comes before a snapshot that can leave the host. The guest's journal would bring
 // deleted files into it. A guest that does not respond is captured as it is.
-// The guest's rate limit is lifted meanwhile, so the caller must keep it from changing.
 func (i *Instance) CheckpointDisk(ctx context.Context, limit *api.RateLimit) {
 	if !i.HasOverlay() {
 		return
@@ -147,11 +152,10 @@ func (i *Instance) CheckpointDisk(ctx context.Context, limit *api.RateLimit) {
 	pinging, cancel := context.WithTimeout(ctx, bestEffortTimeout)
 	defer cancel()
 	info, err := i.Agent().Ping(pinging)
-	if err == nil && slices.Contains(info.Capabilities, wire.CanCheckpoint) {
-		defer i.liftRateLimit(limit)()
-		writing, cancel := i.l.WithGuestTimeout(ctx)
-		defer cancel()
-		err = i.Agent().CheckpointDisk(writing, false)
+	if pull := i.l.cfg.Pulls.Describe(i.Snapshots.Pull()); pull != nil && pull.Stalled != "" {
+		err = errors.New("its disk may be waiting for a registry")
+	} else if err == nil && slices.Contains(info.Capabilities, wire.CanCheckpoint) {
+		err = i.writeDisk(ctx, limit, false)
 	}
 	if err != nil && ctx.Err() == nil {
 		i.l.cfg.Log.Warn("a snapshot may hold files that its guest has just deleted", "pid", i.PID(), "error", err)

@@ -16,12 +16,11 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/miekg/dns"
-
 	"github.com/ramify-vmm/ramify/guest/wire"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/errs"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/record"
+	"github.com/ramify-vmm/ramify/vmm/internal/hostio"
 	"github.com/ramify-vmm/ramify/vmm/internal/syncutil"
 )
 
@@ -124,7 +123,7 @@ func (s *Service) dial(ctx context.Context, u *url.URL) (conn net.Conn, err erro
 	if err != nil {
 		port = map[string]uint64{"http": 80, "https": 443}[u.Scheme]
 	}
-	addrs, err := s.lookUp(ctx, u.Hostname())
+	addrs, err := hostio.LookUp(ctx, s.network, u.Hostname())
 	for _, addr := range addrs {
 		if u.Scheme != "https" && !addr.IsLoopback() {
 			return nil, errs.Invalid("a VM goes to another machine only over TLS; start the target with --tls-cert, and give its URL with https://")
@@ -134,32 +133,6 @@ func (s *Service) dial(ctx context.Context, u *url.URL) (conn net.Conn, err erro
 		}
 	}
 	return nil, errs.Unavailable("the source cannot reach %s: %v", u.Host, err)
-}
-
-func (s *Service) lookUp(ctx context.Context, host string) (addrs []netip.Addr, _ error) {
-	if addr, err := netip.ParseAddr(host); err == nil {
-		return []netip.Addr{addr}, nil
-	} else if host == "localhost" {
-		return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}, nil
-	}
-	longer, _ := s.network.SearchNames(ctx, host) // without them, the name may still be a whole one
-	for _, name := range append([]string{host}, longer...) {
-		for _, kind := range []uint16{dns.TypeA, dns.TypeAAAA} {
-			found, err := s.network.Resolve(ctx, name, kind)
-			if err != nil {
-				return addrs, err
-			}
-			for _, answer := range found.Answer {
-				if addr, err := netip.ParseAddr(dns.Field(answer, 1)); err == nil {
-					addrs = append(addrs, addr)
-				}
-			}
-		}
-		if len(addrs) > 0 {
-			return addrs, nil
-		}
-	}
-	return nil, errors.New("the name has no address")
 }
 
 func upgrade(conn net.Conn, u *url.URL, grant string) (io.Reader, error) {

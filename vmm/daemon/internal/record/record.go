@@ -73,6 +73,14 @@ type Departure struct {
 	CA    string `json:"ca,omitempty"`
 }
 
+// TimeLeft is zero only for a VM with no deadline.
+func (r Record) TimeLeft() time.Duration {
+	if r.Expires.IsZero() {
+		return 0
+	}
+	return max(1, time.Until(r.Expires))
+}
+
 // Held returns an error while another daemon may have the VM.
 func (r Record) Held() error {
 	if r.Departure == nil {

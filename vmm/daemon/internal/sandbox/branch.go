@@ -47,6 +47,9 @@ func (s *Service) Branch(ctx context.Context, ref string, req api.BranchRequest,
 	return withVM(ctx, s, ref, func(ctx context.Context, source *vm) (b api.Branch, err error) {
 		var claim *catalog.Claim
 		if req.Tag != "" {
+			if err := s.cfg.Pulls.Await(ctx, source.pull(), progress); err != nil {
+				return b, err
+			}
 			if claim, err = s.cfg.Catalog.ClaimPlain(req.Tag, req.Replace); err != nil {
 				return b, err
 			}
@@ -160,7 +163,7 @@ func (c *capture) take(ctx context.Context, r *run, children *pendingVMs, req ap
 	if req.DiskOnly && r.Read().Kind() != guestkind.Linux {
 		return errs.Invalid("the workload guest has no disk")
 	} else if req.DiskOnly {
-		if err := r.instance.SyncDisk(ctx); err != nil {
+		if err := r.instance.SyncDisk(ctx, r.Read().RateLimit); err != nil {
 			return err
 		}
 	} else if req.Tag != "" {

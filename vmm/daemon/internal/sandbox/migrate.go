@@ -87,6 +87,9 @@ func (g *migration) begin(ctx context.Context, r *run, branch bool, progress eve
 	if err := checkMovable(rec); err != nil {
 		return err
 	}
+	if err := cfg.Pulls.Await(ctx, g.pull(), progress); err != nil {
+		return err
+	}
 	if g.out, err = cfg.Peers.Offer(ctx, g.to, peer.VM{ID: rec.ID, Spec: rec.Spec, Created: rec.Created, Volatile: rec.Volatile}, branch); err != nil {
 		return err
 	}
@@ -153,11 +156,7 @@ func (g *migration) depart(r *run) (paused time.Time, err error) {
 	}
 	defer g.s.cfg.Store.Release(snap)
 	rec := g.Read()
-	latest := peer.Latest{Leases: rec.Leases}
-	if !rec.Expires.IsZero() {
-		latest.TTL = max(1, time.Until(rec.Expires))
-	}
-	if err = g.out.SendLast(ctx, snap, latest, true); err == nil {
+	if err = g.out.SendLast(ctx, snap, peer.Latest{Leases: rec.Leases, TTL: rec.TimeLeft()}, true); err == nil {
 		if err = g.giveUp(g.to); err == nil {
 			g.out.Confirm()
 		}

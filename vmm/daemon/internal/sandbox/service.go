@@ -24,6 +24,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/foreground"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/history"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/launcher"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/lazy"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/network"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/peer"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/pool"
@@ -44,6 +45,7 @@ type Config struct {
 	Store      *store.Store
 	Catalog    *catalog.Catalog
 	Disks      *disks.Service
+	Pulls      *lazy.Service
 	Launcher   *launcher.Launcher
 	Pools      *pool.Service
 	Network    *network.Service
@@ -122,7 +124,7 @@ func (s *Service) Get(ref string) (api.Sandbox, error) {
 	if err != nil {
 		return api.Sandbox{}, err
 	}
-	return v.Read().Describe(), nil
+	return v.listing(v.Read()), nil
 }
 
 // List describes the VMs that have all of the labels, oldest first.
@@ -130,7 +132,7 @@ func (s *Service) List(labels map[string]string) []api.Sandbox {
 	all := []api.Sandbox{}
 	for _, v := range s.all() {
 		if r := v.Read(); r.HasLabels(labels) {
-			all = append(all, r.Describe())
+			all = append(all, v.listing(r))
 		}
 	}
 	return all
@@ -193,10 +195,10 @@ func (v *vm) remove(ctx context.Context, reason string, cause error) error {
 	}
 	// A VM is listed as suspended a moment before its suspension lets go of the tag.
 	claim, err := v.s.cfg.Catalog.Await(ctx, tag)
-	if claim.Release(); err != nil {
+	if err != nil {
 		return err
 	}
-	return v.s.cfg.Catalog.Delete(ctx, tag)
+	return claim.Delete(ctx)
 }
 
 // RemoveIfStill is [Service.Remove] for a VM that was chosen for its state, which may have changed since.

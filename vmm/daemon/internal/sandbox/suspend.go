@@ -159,7 +159,7 @@ func (r *run) pause(ctx context.Context, tag string) (c capture, err error) {
 	})
 	// One that is suspended at its deadline gets its whole time again.
 	if !rec.Expires.IsZero() && (rec.Dialect.AtDeadline == "" || !rec.Expired()) {
-		c.meta.TTL = max(1, time.Until(rec.Expires))
+		c.meta.TTL = rec.TimeLeft()
 	}
 	return c, nil
 }

@@ -8,8 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/catalog"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/disks"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/errs"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/events"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/foreground"
@@ -52,6 +54,21 @@ func (s *Service) newVM(r record.Record) *vm {
 }
 
 func (v *vm) name() string { return v.Read().Name }
+
+// pull returns the one that the VM's disk waits for, or nil.
+func (v *vm) pull() *snapshot.Pull {
+	pulls := v.s.cfg.Store.Pulls
+	if r := v.run.Load(); r != nil {
+		return r.instance.Snapshots.Pull()
+	}
+	return cmp.Or(pulls.OfTag(v.Read().SuspendedTo), pulls.OfTag(disks.TagOf(v.id)))
+}
+
+func (v *vm) listing(r record.Record) api.Sandbox {
+	described := r.Describe()
+	described.Pull = v.s.cfg.Pulls.Describe(v.pull())
+	return described
+}
 
 // errNotRunning is for a call that needs a guest.
 func errNotRunning(r record.Record) error {

@@ -26,6 +26,9 @@ type Service struct {
 // withExport calls use with a tag's snapshot in parts. It does not enter the drain: it
 // makes nothing, and a shutdown must not wait for a reader that has stalled.
 func (s *Service) withExport(ctx context.Context, name string, progress events.Progress, use func(*snapshot.Export, catalog.Meta) error) error {
+	if err := s.Catalog.AwaitPull(ctx, name, progress); err != nil {
+		return err
+	}
 	snap, meta, err := s.Catalog.Load(ctx, name)
 	if err != nil {
 		return err

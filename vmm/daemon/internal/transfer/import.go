@@ -14,6 +14,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/catalog"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/errs"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/lazy"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/spec"
 	"github.com/ramify-vmm/ramify/vmm/internal/guestkind"
 	"github.com/ramify-vmm/ramify/vmm/internal/snapstream"
@@ -28,11 +29,16 @@ type importer interface {
 	Close()
 }
 
-func (s *Service) newImporter(ctx context.Context, version int, parts []snapshot.Part) (importer, error) {
+// newImporter takes all of version 1, which has no chunks to leave to a registry.
+func (s *Service) newImporter(ctx context.Context, version int, parts []snapshot.Part, registry string) (importer, error) {
 	if version == 1 {
 		return s.Store.Expect(ctx, parts)
 	}
-	return s.Store.Import(parts)
+	im, err := s.Store.Import(parts)
+	if err == nil && registry != "" {
+		im.Defer(registry)
+	}
+	return im, err
 }
 
 // An incoming snapshot has had all of a stream added to its importer.
@@ -64,12 +70,17 @@ func (s *Service) receive(ctx context.Context, name string, p api.Parcel, terms 
 		}
 	}
 	in := incoming{meta: catalog.NewMeta("import", settings)}
+	if in.meta.Reference = terms.LazyFrom; terms.LazyFrom != "" {
+		if _, err := lazy.ParseSource(terms.LazyFrom); err != nil {
+			return err
+		}
+	}
 	if in.claim, err = s.Catalog.Claim(name, func(snapshot.Tag) bool { return terms.Replace }); err != nil {
 		return err
 	}
 	defer in.claim.Release()
 	defer s.Store.CollectLater()
-	if in.importer, err = s.newImporter(ctx, p.Version, parts); err == nil {
+	if in.importer, err = s.newImporter(ctx, p.Version, parts, terms.LazyFrom); err == nil {
 		defer in.Close()
 		if err = addParts(ctx, in, src); err == nil {
 			err = use(ctx, in)

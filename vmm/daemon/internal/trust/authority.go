@@ -136,7 +136,7 @@ func (a *Authority) Issue(host egress.Host, name string) (*tls.Certificate, erro
 
 // Verify returns nil if the real host trusts a server's certificates for one of the names.
 func (a *Authority) Verify(ctx context.Context, chain []*x509.Certificate, names []string) error {
-	roots, err := a.hostRoots(ctx)
+	roots, err := a.HostRoots(ctx)
 	if err != nil {
 		return err
 	}
@@ -156,7 +156,8 @@ func (a *Authority) Verify(ctx context.Context, chain []*x509.Certificate, names
 	return err
 }
 
-func (a *Authority) hostRoots(ctx context.Context) (*x509.CertPool, error) {
+// HostRoots returns the authorities that the real host trusts.
+func (a *Authority) HostRoots(ctx context.Context) (*x509.CertPool, error) {
 	if roots := a.roots.Load(); roots != nil {
 		return roots, nil
 	}

@@ -69,6 +69,7 @@ func (w *Worker) Describe(ctx context.Context) {
 	defer latest.close()
 	// The workload guest may have no snapshot yet.
 	if s, response, err := w.Snapshots.receive(ctx, latest); err == nil {
+		w.absent.adopt(ctx, s)
 		w.Snapshots.setLatest(s, response.Unstored, response.Overlay)
 		w.mu.Lock()
 		defer w.mu.Unlock()

@@ -27,6 +27,9 @@ func (w *Worker) Boot(ctx context.Context, g Guest) (err error) {
 	var disk workerrpc.Attachment
 	defer func() { disk.Close() }()
 	if g.Disk != nil {
+		if err := w.absent.admit(ctx, g.Disk); err != nil {
+			return err
+		}
 		if disk, err = workerrpc.Attach(g.Disk); err != nil {
 			return err
 		}

@@ -23,6 +23,9 @@ type RestoreOptions struct {
 // Restore resumes s in an empty machine, or rolls a running one back to it. The worker
 // goes on to do what [Worker.Handshake] does, with no second call.
 func (w *Worker) Restore(ctx context.Context, s *snapshot.Snapshot, o RestoreOptions) (*PendingHandshake, error) {
+	if err := w.absent.admit(ctx, s); err != nil {
+		return nil, err
+	}
 	inRAM := s.Unstored()
 	a, err := workerrpc.Attach(s)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/ramify-vmm/ramify/kvm"
 	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/disks"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/lazy"
 	"github.com/ramify-vmm/ramify/vmm/internal/workerrpc"
 )
 
@@ -20,6 +21,7 @@ import (
 type Stores struct {
 	Store *snapshot.Store
 	Disks *disks.Service
+	Pulls *lazy.Service
 }
 
 // Options says what to start.

@@ -28,6 +28,7 @@ type Worker struct {
 	socket  string
 	store   *snapshot.Store
 	disks   *disks.Service
+	absent  absentBlocks
 	process *process
 	control *net.UnixConn // nil if adopted; a worker with no guest exits when this closes
 	version atomic.Int64  // of its protocol; zero until it is known
@@ -40,7 +41,8 @@ type Worker struct {
 
 func newWorker(socket string, stores Stores) *Worker {
 	w := &Worker{socket: socket, store: stores.Store, disks: stores.Disks}
-	w.Snapshots = &Snapshots{w: w}
+	w.Snapshots, w.absent.w, w.absent.pulls = &Snapshots{w: w}, w, stores.Pulls
+	w.absent.life, w.absent.end = context.WithCancel(context.Background())
 	return w
 }
 
@@ -112,5 +114,6 @@ func (w *Worker) Detach() {
 	if w.control != nil {
 		_ = w.control.Close() // fails only if it is closed already
 	}
+	w.absent.end()
 	w.Snapshots.close()
 }

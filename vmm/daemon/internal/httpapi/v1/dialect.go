@@ -14,6 +14,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/httpapi"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/images"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/launcher"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/lazy"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/metrics"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/peer"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/pool"
@@ -33,6 +34,7 @@ type Config struct {
 	Launcher     *launcher.Launcher
 	Catalog      *catalog.Catalog
 	Transfers    *transfer.Service
+	Pulls        *lazy.Service
 	Images       *images.Service
 	Store        *store.Store
 	History      *history.Log

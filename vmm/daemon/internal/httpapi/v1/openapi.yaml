@@ -302,6 +302,15 @@ paths:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}}
         4XX: {$ref: "#/components/responses/ClientError"}
         5XX: {$ref: "#/components/responses/ServerError"}
+  /v1/pulls:
+    put:
+      operationId: renewPull
+      summary: Says how to reach the registry of a lazy pull, and responds once that has been reached
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/PullRequest"}}}}
+      responses:
+        "200": {description: What is missing, content: {application/json: {schema: {$ref: "#/components/schemas/Pull"}}}}
+        4XX: {$ref: "#/components/responses/ClientError"}
+        5XX: {$ref: "#/components/responses/ServerError"}
   /v1/arrivals:
     post:
       operationId: expectArrival
@@ -618,7 +627,7 @@ paths:
     put:
       operationId: importParcel
       summary: Verifies and tags an exported file, decompressed, less any parts that are not missing
-      parameters: [{$ref: "#/components/parameters/replace"}, {$ref: "#/components/parameters/max_bytes"}]
+      parameters: [{$ref: "#/components/parameters/replace"}, {$ref: "#/components/parameters/max_bytes"}, {$ref: "#/components/parameters/lazy_from"}]
       requestBody: {content: {application/octet-stream: {schema: {type: string, format: binary}}}}
       responses:
         "201": {description: Made, content: {application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}}}
@@ -648,7 +657,7 @@ paths:
     post:
       operationId: missingParts
       summary: Lists the digests of a parcel's parts that the store lacks, or refuses it as an import would
-      parameters: [{$ref: "#/components/parameters/replace"}, {$ref: "#/components/parameters/max_bytes"}]
+      parameters: [{$ref: "#/components/parameters/replace"}, {$ref: "#/components/parameters/max_bytes"}, {$ref: "#/components/parameters/lazy_from"}]
       requestBody:
         description: The start of an import up to the end of the manifest. From a description alone, every chunk counts as missing
         content:
@@ -823,6 +832,7 @@ components:
     new: {name: new, in: query, required: true, description: "A sandbox, or else a tag; tag:NAME is always a tag", schema: {type: string}}
     compared: {name: path, in: query, description: The directory to compare; / by default, schema: {type: string}}
     replace: {name: replace, in: query, description: Takes the place of a snapshot with this tag, schema: {type: boolean}}
+    lazy_from: {name: lazy_from, in: query, description: "The snapshot's reference in a registry, by digest. Only its memory is then needed", schema: {type: string}}
     max_bytes: {name: max_bytes, in: query, description: Bounds the sum of the parts; 64 GiB by default, schema: {type: integer, format: int64}}
     id: {name: id, in: path, required: true, description: "A sandbox's id, its name, or a unique prefix of its id", schema: {type: string}}
     job_id: {name: job, in: path, required: true, schema: {type: string}}
@@ -1277,6 +1287,24 @@ components:
       properties:
         branch: {$ref: "#/components/schemas/BranchRequest"}
         secrets: {type: array, items: {$ref: "#/components/schemas/Secret"}, description: They take the place of those of a sandbox that moves}
+    Pull:
+      type: object
+      required: [reference, missing_bytes]
+      properties:
+        reference: {type: string}
+        missing_bytes: {type: integer, format: int64}
+        stalled: {type: string, description: "Why nothing arrives, and what to do"}
+    PullRequest:
+      type: object
+      required: [reference]
+      properties:
+        reference: {type: string, description: By digest}
+        token: {type: string, description: A bearer token for pulling from the repository}
+        username: {type: string, description: For a registry that has no tokens}
+        password: {type: string}
+        ca: {type: string, description: "The certificates to trust in place of the host's, in PEM form"}
+        proxy: {type: string}
+        insecure: {type: array, items: {type: string}, description: Hosts that may use plain HTTP}
     Arrival:
       type: object
       required: [grant]
@@ -1314,6 +1342,7 @@ components:
         named: {type: boolean}
         state: {type: string, enum: [running, suspended, stopped, exited, panicked, dead, failed], description: "A sandbox that has exited, panicked or died is stopped too"}
         interrupted: {type: boolean, description: A shutdown or a crash is why it is not running}
+        pull: {$ref: "#/components/schemas/Pull"}
         moving_to: {type: string, description: "The URL of a daemon that may have it, while it holds still here"}
         suspended_to: {type: string, description: The tag that holds it while it is suspended}
         reason: {type: string, description: Why it ended or failed}
@@ -1393,7 +1422,9 @@ components:
         snapshot_id: {type: string}
         dir: {type: string}
         created_at_unix: {type: integer, format: int64}
-        status: {type: string, enum: [ready, writing, failed]}
+        status: {type: string, enum: [ready, writing, pulling, failed]}
+        reference: {type: string, description: "Where it was pulled from lazily, by digest"}
+        pull: {$ref: "#/components/schemas/Pull"}
         bootable: {type: boolean}
         warning: {type: string}
         branched_from: {type: string}

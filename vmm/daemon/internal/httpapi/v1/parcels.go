@@ -31,7 +31,7 @@ func (h storeHandlers) readParts(w *httpapi.Reply, r *http.Request, req api.Part
 func acceptance(r *http.Request) (api.Acceptance, error) {
 	replace, badReplace := httpapi.QueryBool(r, "replace", false)
 	limit, badLimit := httpapi.QueryInt(r, "max_bytes", 0, 0, math.MaxInt)
-	return api.Acceptance{Replace: replace, MaxBytes: int64(limit)}, cmp.Or(badReplace, badLimit)
+	return api.Acceptance{Replace: replace, MaxBytes: int64(limit), LazyFrom: r.URL.Query().Get("lazy_from")}, cmp.Or(badReplace, badLimit)
 }
 
 // missingParts takes a description in JSON, or the start of an import's stream.
@@ -57,4 +57,8 @@ func (h storeHandlers) importParcel(w *httpapi.Reply, r *http.Request) error {
 		return err
 	}
 	return w.Created(h.Transfers.Import(r.Context(), r.PathValue("tag"), terms, body))
+}
+
+func (h storeHandlers) renewPull(w *httpapi.Reply, r *http.Request, req api.PullRequest) error {
+	return w.OK(h.Pulls.Renew(r.Context(), req))
 }

@@ -72,6 +72,7 @@ func routes(cfg *Config) []httpapi.Route {
 		on("POST /v1/snapshots/{tag}/parts", httpapi.JSON(stored.readParts), httpapi.Stream),
 		on("POST /v1/snapshots/{tag}/missing", stored.missingParts, httpapi.Stream),
 		on("PUT /v1/snapshots/{tag}/parcel", stored.importParcel, httpapi.Stream),
+		on("PUT /v1/pulls", httpapi.JSON(stored.renewPull)),
 		on("POST /v1/verify", httpapi.JSON(stored.verify)),
 
 		on("GET /v1/images", stored.listImages),
