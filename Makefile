@@ -118,7 +118,7 @@ bench: test-setup
 	@[ -x '$(MSB_DIR)/package/bin/msb' ] || { mkdir -p '$(MSB_DIR)' && cd '$(MSB_DIR)' && \
 		tar xf "$$(npm pack --silent @superradcompany/microsandbox-linux-x64-gnu@$(MSB_VERSION))"; } || \
 		echo "microsandbox is left out, since it could not be fetched with npm." >&2
-	PATH='$(MSB_DIR)/package/bin':"$$PATH" ramify bench all --out bench-results
+	PATH='$(MSB_DIR)/package/bin':"$$PATH":/usr/sbin:/sbin ramify bench all --out bench-results
 
 fuzz: test-setup
 	EMUEXEC='$(CURDIR)/$(EMUEXEC)' tests/fuzz/run $(FUZZTIME) '$(CACHE)/fuzz' '$(FUZZ)'

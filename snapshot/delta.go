@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -54,24 +53,36 @@ func (s *space) heldOf(pages []span[bool]) []span[*layer] {
 	})
 }
 
-// DeltaBytes returns about how much [WriteDelta] would write, or false if s cannot be built on base.
-func DeltaBytes(base, s *Snapshot) (bytes int64, ok bool) {
-	sameLayer := func(a, b span[*layer]) bool { return a.Run == b.Run && a.value.id == b.value.id }
-	if !slices.Equal(base.info.sizes(), s.info.sizes()) || !slices.EqualFunc(base.modules.extents, s.modules.extents, sameLayer) {
-		return 0, false
-	}
-	for _, e := range slices.Concat(s.memory.heldOf(s.memory.changedSince(base.memory)), s.disk.heldOf(s.disk.changedSince(base.disk))) {
-		bytes += int64(e.Count) * pageSize
-	}
-	return bytes, true
+// A Delta is what a store that has a copy of one snapshot needs to make another, with [ReadDelta].
+type Delta struct {
+	// Bytes is about its size.
+	Bytes int64
+
+	s       *Snapshot
+	changed [2][]span[bool] // in memory and on the disk
+	held    [2][]span[*layer]
 }
 
-// WriteDelta writes what a store that has a copy of base needs to make one of s, with [ReadDelta].
-// It reads only the pages that have changed, and adds no checksum.
-func WriteDelta(ctx context.Context, w io.Writer, base, s *Snapshot) error {
-	if _, ok := DeltaBytes(base, s); !ok {
-		return errors.New("the two snapshots are of different machines")
+// NewDelta reads no page. It returns nil if base is nil, or s cannot be built on it. s must stay open meanwhile.
+func NewDelta(base, s *Snapshot) *Delta {
+	sameLayer := func(a, b span[*layer]) bool { return a.Run == b.Run && a.value.id == b.value.id }
+	if base == nil || !slices.Equal(base.info.sizes(), s.info.sizes()) || !slices.EqualFunc(base.modules.extents, s.modules.extents, sameLayer) {
+		return nil
 	}
+	d := &Delta{s: s}
+	for i := range d.changed {
+		d.changed[i] = s.spaces()[i].changedSince(base.spaces()[i])
+		d.held[i] = s.spaces()[i].heldOf(d.changed[i])
+		for _, e := range d.held[i] {
+			d.Bytes += int64(e.Count) * pageSize
+		}
+	}
+	return d
+}
+
+// Write reads only the pages that have changed, and adds no checksum.
+func (d *Delta) Write(ctx context.Context, w io.Writer) error {
+	s := d.s
 	head, err := json.Marshal(deltaHead{s.info.CPUs, s.info.CPU, s.info.Workload, s.state})
 	if err != nil {
 		return err
@@ -79,26 +90,25 @@ func WriteDelta(ctx context.Context, w io.Writer, base, s *Snapshot) error {
 	if _, err := w.Write(append(binary.LittleEndian.AppendUint32(nil, uint32(len(head))), head...)); err != nil {
 		return err
 	}
-	if err := s.memory.writeDelta(ctx, w, base.memory); err != nil {
+	if err := writeDelta(ctx, w, d.changed[0], d.held[0]); err != nil {
 		return err
 	}
-	return s.disk.writeDelta(ctx, w, base.disk)
+	return writeDelta(ctx, w, d.changed[1], d.held[1])
 }
 
 func appendRun(to []byte, r dirtylog.Run) []byte {
 	return binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(to, uint32(r.First)), uint32(r.Count))
 }
 
-func (s *space) writeDelta(ctx context.Context, w io.Writer, base *space) error {
+func writeDelta(ctx context.Context, w io.Writer, changed []span[bool], held []span[*layer]) error {
 	var runs []byte
-	changed := s.changedSince(base)
 	for _, c := range changed {
 		runs = appendRun(runs, c.Run)
 	}
 	if _, err := w.Write(appendRun(runs, dirtylog.Run{})); err != nil {
 		return err
 	}
-	for _, e := range s.heldOf(changed) {
+	for _, e := range held {
 		if err := e.value.walkRun(ctx, e.Run, func(first int, data []byte) error {
 			runs = appendRun(runs[:0], dirtylog.Run{First: first, Count: len(data) / pageSize})
 			if _, err := w.Write(runs); err != nil {
@@ -114,9 +124,9 @@ func (s *space) writeDelta(ctx context.Context, w io.Writer, base *space) error 
 	return err
 }
 
-// ReadDelta builds a snapshot for st on base from what [WriteDelta] wrote, and reads no more of r. It
-// does not trust the writer, who chooses nothing but the pages and the state of the result.
-func ReadDelta(ctx context.Context, st *Store, r io.Reader, base *Snapshot) (*Snapshot, error) {
+// ReadDelta builds a snapshot for st on base from what [Delta.Write] wrote, and reads no more of r. It
+// does not trust the writer, who chooses nothing but the pages and the state of the result. The new layers are in RAM, as far as there is room.
+func ReadDelta(ctx context.Context, st *Store, r io.Reader, base *Snapshot, room int64) (*Snapshot, error) {
 	head, err := readDeltaHead(r)
 	if err != nil {
 		return nil, err
@@ -125,13 +135,19 @@ func ReadDelta(ctx context.Context, st *Store, r io.Reader, base *Snapshot) (*Sn
 	defer b.Close()
 	m := Machine{CPUs: head.CPUs, CPU: head.CPU, Workload: head.Workload, State: head.State, Modules: base.Modules()}
 	defer m.Modules.Close()
-	if m.DirtyMemory, err = b.memory.readDelta(ctx, st, r); err != nil {
+	if m.DirtyMemory, err = b.memory.readDelta(ctx, st, r, &room); err != nil {
 		return nil, err
 	}
-	if m.DirtyDisk, err = b.disk.readDelta(ctx, st, r); err != nil {
+	if m.DirtyDisk, err = b.disk.readDelta(ctx, st, r, &room); err != nil {
 		return nil, err
 	}
-	return b.Finish(ctx, m)
+	s, err := b.Finish(ctx, m)
+	if err == nil {
+		for _, l := range s.layers {
+			st.layers.note(l)
+		}
+	}
+	return s, err
 }
 
 func readDeltaHead(r io.Reader) (head deltaHead, _ error) {
@@ -154,11 +170,7 @@ func readDeltaHead(r io.Reader) (head deltaHead, _ error) {
 }
 
 // readDelta returns the pages that have changed.
-func (d *layerBuilder) readDelta(ctx context.Context, st *Store, r io.Reader) (_ *dirtylog.Set, err error) {
-	if d.file, err = st.TempFile(); err != nil {
-		return nil, err
-	}
-	d.inRAM = false
+func (d *layerBuilder) readDelta(ctx context.Context, st *Store, r io.Reader, room *int64) (_ *dirtylog.Set, err error) {
 	changed := dirtylog.NewSet(d.base.pages)
 	if err := eachRun(ctx, r, d.base.pages, d.base.pages, func(run dirtylog.Run) error {
 		changed.Add(run)
@@ -167,6 +179,12 @@ func (d *layerBuilder) readDelta(ctx context.Context, st *Store, r io.Reader) (_
 	}); err != nil {
 		return nil, err
 	}
+	if *room -= int64(changed.Count()) * pageSize; *room < 0 && changed.Count() > 0 {
+		if d.file, err = st.TempFile(); err != nil {
+			return nil, err
+		}
+		d.inRAM = false
+	}
 	buffer := walkBuffers.Get().(*[hugeBytes]byte)
 	defer walkBuffers.Put(buffer)
 	return changed, eachRun(ctx, r, d.base.pages, hugePages, func(run dirtylog.Run) error {
@@ -174,7 +192,11 @@ func (d *layerBuilder) readDelta(ctx context.Context, st *Store, r io.Reader) (_
 		if err := readWhole(r, data); err != nil {
 			return err
 		}
-		changed.Add(run)
+		for _, listed := range changed.Split(run) {
+			if !listed {
+				return fmt.Errorf("%w: it has pages that it does not list", ErrUnsound)
+			}
+		}
 		return d.put(run.First, data)
 	})
 }

@@ -9,7 +9,7 @@ import (
 
 func deltaOf(t tester, base, s *Snapshot) []byte {
 	var delta bytes.Buffer
-	must(t, WriteDelta(t.Context(), &delta, base, s))
+	must(t, NewDelta(base, s).Write(t.Context(), &delta))
 	return delta.Bytes()
 }
 
@@ -23,18 +23,20 @@ func TestADeltaCarriesOnlyWhatDiffers(t *testing.T) {
 		pages int
 	}{{ancestor, 20}, {sibling, 22}, {keep(t, s.Bare(), nil), 907}, {s, 0}} {
 		st, delta := openStore(t, t.TempDir()), deltaOf(t, c.base, s)
-		if got, _ := DeltaBytes(c.base, s); len(delta)/pageSize != c.pages || got < int64(c.pages)*pageSize {
+		if got := NewDelta(c.base, s).Bytes; len(delta)/pageSize != c.pages || got < int64(c.pages)*pageSize {
 			t.Errorf("the delta has %d bytes and was said to have %d, for %d pages", len(delta), got, c.pages)
 		}
 		r := bytes.NewReader(append(delta, "more"...))
-		copied, err := ReadDelta(t.Context(), st, r, c.base)
+		copied, err := ReadDelta(t.Context(), st, r, c.base, 3*pageSize)
 		commit(t, st, keep(t, copied, err), "copy")
 		wantContents(t, load(t, st, "copy"), slices.Concat(first, mine)...)
 		if r.Len() != len("more") || string(copied.State()) != "registers" {
 			t.Errorf("%d bytes are left, and the state is %q", r.Len(), copied.State())
 		}
 	}
-	wantError(t, WriteDelta(t.Context(), new(bytes.Buffer), blank(t, 1024, 32, nil), s), "different machines")
+	if NewDelta(blank(t, 1024, 32, nil), s) != nil {
+		t.Error("there is a delta from another machine")
+	}
 }
 
 func FuzzDelta(f *testing.F) {
@@ -43,7 +45,7 @@ func FuzzDelta(f *testing.F) {
 	f.Add(sound)
 	f.Add(bytes.ReplaceAll(sound, []byte{3, 0, 0, 0, 1, 0, 0, 0}, []byte{8, 0, 0, 0, 1, 0, 0, 0}))
 	f.Fuzz(func(t *testing.T, delta []byte) {
-		s, err := ReadDelta(t.Context(), st, bytes.NewReader(delta), base)
+		s, err := ReadDelta(t.Context(), st, bytes.NewReader(delta), base, 1<<20)
 		if errors.Is(err, ErrUnsound) || errors.Is(err, errTruncated) {
 			return
 		}

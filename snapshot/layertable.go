@@ -39,6 +39,15 @@ func (lt *layerTable) prune() []*layer {
 	return slices.Collect(maps.Values(lt.held))
 }
 
+// note takes in a layer that was built in this process, so that it is counted, and kept once it is stored.
+func (lt *layerTable) note(l *layer) {
+	lt.mu.Lock()
+	defer lt.mu.Unlock()
+	if lt.held[l.id] == nil {
+		lt.held[l.id] = l
+	}
+}
+
 // A stamp changes whenever a file is written, cut or replaced.
 type stamp struct {
 	Device, Inode           uint64

@@ -32,7 +32,9 @@ type Migration struct {
 	// Rounds has the bytes that were sent for each snapshot.
 	Rounds []int64 `json:"rounds"`
 	// DowntimeMicros runs from the source's pause until the moved VM has responded. For a branch it is the pause.
-	DowntimeMicros  int64 `json:"downtime_us"`
-	ThrottledMicros int64 `json:"throttled_us"`
-	TotalMicros     int64 `json:"total_us"`
+	DowntimeMicros int64 `json:"downtime_us"`
+	// UnreachableMicros runs on until the target has made it durable, and given it its network and its ports.
+	UnreachableMicros int64 `json:"unreachable_us,omitempty"`
+	ThrottledMicros   int64 `json:"throttled_us"`
+	TotalMicros       int64 `json:"total_us"`
 }

@@ -12,6 +12,7 @@ func All() []Suite {
 		&Fanout{}, &Fanout{Subject: Subject{Linux: true}},
 		&Rollback{}, &Rollback{Subject: linux},
 		&Peer{}, &Peer{Subject: Subject{Linux: true}},
+		&Move{}, &Move{Linux: true},
 		&Memory{},
 		&Store{},
 		&Layers{},

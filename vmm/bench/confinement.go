@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/daemon/settings"
 )
 
 const (
@@ -37,7 +38,7 @@ func (c *Confinement) prepare(ctx context.Context, t *hostRun) error {
 }
 
 func (c *Confinement) measure(ctx context.Context, s *session, r *Report) error {
-	free, err := s.secondSession(ctx, filepath.Join(s.dir, unconfined), true)
+	free, err := s.secondSession(ctx, filepath.Join(s.dir, unconfined), func(c *settings.Config) { c.Unconfined = true })
 	if err != nil {
 		return err
 	}

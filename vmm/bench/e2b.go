@@ -18,6 +18,7 @@ import (
 	"github.com/ramify-vmm/ramify/guest/size"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
+	"github.com/ramify-vmm/ramify/vmm/daemon/settings"
 )
 
 const (
@@ -115,8 +116,9 @@ func (c *e2bClient) upload(ctx context.Context, path string, data []byte) error 
 // connectBoth restarts the session's daemon with both listeners, and makes a sandbox.
 func connectBoth(ctx context.Context, s *session) (*client.Client, *e2bClient, error) {
 	theirs := &e2bClient{key: rand.Text()}
-	s.tokenFile = filepath.Join(s.dir, "token")
-	if err := os.WriteFile(s.tokenFile, []byte(theirs.key), 0o600); err != nil {
+	tokenFile := filepath.Join(s.dir, "token")
+	s.configure = func(c *settings.Config) { c.TokenFile, c.Listen, c.E2B = tokenFile, "127.0.0.1:0", "127.0.0.1:0" }
+	if err := os.WriteFile(tokenFile, []byte(theirs.key), 0o600); err != nil {
 		return nil, nil, err
 	} else if err := s.restartDaemon(ctx); err != nil {
 		return nil, nil, err

@@ -44,13 +44,13 @@ func (s *session) onTmpfs(ctx context.Context) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.secondSession(ctx, dir, false)
+	return s.secondSession(ctx, dir, nil)
 }
 
 // secondSession returns a second session, with a daemon in dir.
-func (s *session) secondSession(ctx context.Context, dir string, unconfined bool) (*session, error) {
+func (s *session) secondSession(ctx context.Context, dir string, configure func(*settings.Config)) (*session, error) {
 	second := newSession(nil, s.progress)
-	second.emulated, second.dir, second.unconfined = s.emulated, dir, unconfined
+	second.emulated, second.dir, second.configure = s.emulated, dir, configure
 	s.undo = append(s.undo, second.tearDown)
 	return second, second.startDaemon(ctx)
 }
@@ -77,9 +77,9 @@ func (s *session) scratch(parent string, inMemory bool) (string, error) {
 func (s *session) home() string { return filepath.Join(s.dir, "home") }
 
 func (s *session) settings() settings.Config {
-	cfg := settings.Config{Home: s.home(), Host: doctor.KVM, BootTimeout: commandTimeout, Unconfined: s.unconfined, TokenFile: s.tokenFile}
-	if s.tokenFile != "" {
-		cfg.Listen, cfg.E2B = "127.0.0.1:0", "127.0.0.1:0"
+	cfg := settings.Config{Home: s.home(), Host: doctor.KVM, BootTimeout: commandTimeout}
+	if s.configure != nil {
+		s.configure(&cfg)
 	}
 	return cfg
 }
@@ -119,5 +119,6 @@ func (s *session) tearDown(ctx context.Context) (err error) {
 	for _, undo := range slices.Backward(s.undo) {
 		err = errors.Join(err, undo(ctx))
 	}
+	s.undo = nil
 	return err
 }

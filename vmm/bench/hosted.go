@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/ramify-vmm/ramify/guest"
 	"github.com/ramify-vmm/ramify/guest/program"
@@ -81,7 +82,11 @@ func RunHosted(ctx context.Context, suites []Suite, o Options, found func(*Repor
 			errs = append(errs, suiteError(suite, err))
 		}
 	}
-	errs = append(errs, runHere(ctx, direct.suites, doctor.KVM, o, found), emulated.runEmulated(ctx, o, found))
+	// A move sets up its network, which the emulated host has to itself anyway.
+	isMove := func(s Suite) bool { _, is := s.(*Move); return is }
+	moves := slices.DeleteFunc(slices.Clone(direct.suites), func(s Suite) bool { return !isMove(s) })
+	errs = append(errs, runHere(ctx, slices.DeleteFunc(direct.suites, isMove), doctor.KVM, o, found),
+		spawn(ctx, moves, doctor.KVM, o, found, inNamespace), emulated.runEmulated(ctx, o, found))
 	return errors.Join(errs...)
 }
 

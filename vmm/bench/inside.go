@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -23,7 +24,12 @@ import (
 // progressInterval spaces reports of progress, which cost the emulated CPU that is being measured.
 const progressInterval = time.Second
 
-// A suiteRequest is a suite on its way to the emulated host.
+// A spawnRequest is the suites for the emulated host, or for a network namespace.
+type spawnRequest struct {
+	Host, Dir string
+	Suites    []suiteRequest
+}
+
 type suiteRequest struct {
 	Suite    string
 	Settings json.RawMessage
@@ -43,29 +49,35 @@ func ServeSpawned(ctx context.Context) error {
 	if emurun.IsInit() {
 		return emurun.Init()
 	}
-	suites, err := takeSuites()
+	var request spawnRequest
+	if err := subprocess.TakeRequest(&request); err != nil {
+		return err
+	}
+	suites, err := request.suites()
 	if err != nil {
 		return err
+	} else if request.Host == doctor.Emulated {
+		request.Dir = os.TempDir()
 	}
 	out := subprocess.Reporter[suiteResult]{To: os.Stdout}
 	var task string
 	var told time.Time
-	o := Options{Dir: os.TempDir(), Progress: func(now string, done, total int) {
+	o := Options{Dir: request.Dir, Progress: func(now string, done, total int) {
 		if now != task || time.Since(told) >= progressInterval {
 			task, told = now, time.Now()
 			out.Progress(task, done, total)
 		}
 	}}
 	var lost error
-	err = runHere(ctx, suites, doctor.Emulated, o, func(r *Report) { lost = errors.Join(lost, out.Result(suiteResult{r, r.Plots})) })
+	err = runHere(ctx, suites, request.Host, o, func(r *Report) { lost = errors.Join(lost, out.Result(suiteResult{r, r.Plots})) })
 	if err = errors.Join(err, lost); err != nil {
 		return out.Fail(err)
 	}
 	return nil
 }
 
-// suitesEnv returns the variable that [takeSuites] reads.
-func suitesEnv(suites []Suite) (string, error) {
+// suitesEnv returns the variable that [ServeSpawned] reads.
+func suitesEnv(suites []Suite, host, dir string) (string, error) {
 	requests := make([]suiteRequest, len(suites))
 	for i, suite := range suites {
 		var err error
@@ -74,15 +86,11 @@ func suitesEnv(suites []Suite) (string, error) {
 			return "", err
 		}
 	}
-	return subprocess.Env(requests)
+	return subprocess.Env(spawnRequest{host, dir, requests})
 }
 
-func takeSuites() (suites []Suite, _ error) {
-	var requests []suiteRequest
-	if err := subprocess.TakeRequest(&requests); err != nil {
-		return nil, err
-	}
-	for _, o := range requests {
+func (r spawnRequest) suites() (suites []Suite, _ error) {
+	for _, o := range r.Suites {
 		known := All()
 		i := slices.IndexFunc(known, func(s Suite) bool { name, _ := s.describe(); return name == o.Suite })
 		if i < 0 {
@@ -99,23 +107,37 @@ func takeSuites() (suites []Suite, _ error) {
 
 // runEmulated runs the suites on a fresh emulated host.
 func (t *hostRun) runEmulated(ctx context.Context, o Options, found func(*Report)) error {
-	if len(t.suites) == 0 {
+	return spawn(ctx, t.suites, doctor.Emulated, o, found, func(ctx context.Context, self string, env []string, stdout, stderr io.Writer) error {
+		daemon, err := program.Find(program.Daemon)
+		if err != nil {
+			return err
+		}
+		t.say("starting the emulated host")
+		code, err := emurun.Run(ctx, emurun.Command{
+			Path: self, Env: append(t.env, env...), Files: t.files, Tools: append(t.tools, daemon), Stdout: stdout, Stderr: stderr,
+		})
+		if err == nil && code != 0 {
+			err = fmt.Errorf("the run on the emulated host ended with code %d", code)
+		}
+		return err
+	})
+}
+
+// spawn has run start this same program for the suites, on that kind of host.
+func spawn(ctx context.Context, suites []Suite, host string, o Options, found func(*Report),
+	run func(ctx context.Context, self string, env []string, stdout, stderr io.Writer) error,
+) error {
+	if len(suites) == 0 {
 		return nil
 	}
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	daemon, err := program.Find(program.Daemon)
+	request, err := suitesEnv(suites, host, o.Dir)
 	if err != nil {
 		return err
 	}
-	request, err := suitesEnv(t.suites)
-	if err != nil {
-		return err
-	}
-	t.say("starting the emulated host")
-
 	var readers errgroup.Group
 	var callbacks sync.Mutex // between the two readers
 	progress := func(task string, done, total int) {
@@ -142,16 +164,7 @@ func (t *hostRun) runEmulated(ctx context.Context, o Options, found func(*Report
 		return w
 	}
 	stdout, stderr := read(), read()
-	code, err := emurun.Run(ctx, emurun.Command{
-		Path: self, Env: append(t.env, request), Files: t.files, Tools: append(t.tools, daemon), Stdout: stdout, Stderr: stderr,
-	})
-	err = errors.Join(err, stdout.Close(), stderr.Close())
+	err = errors.Join(run(ctx, self, []string{request}, stdout, stderr), stdout.Close(), stderr.Close())
 	failure := readers.Wait()
-	switch {
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case err == nil && code != 0:
-		err = fmt.Errorf("the run on the emulated host ended with code %d", code)
-	}
-	return errors.Join(failure, err)
+	return cmp.Or(ctx.Err(), errors.Join(failure, err))
 }

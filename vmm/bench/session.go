@@ -10,6 +10,7 @@ import (
 
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
+	"github.com/ramify-vmm/ramify/vmm/daemon/settings"
 )
 
 // label marks each VM of a run. Its value is the run's name.
@@ -27,11 +28,11 @@ type session struct {
 	tags, pools []string
 
 	// The rest is for a session with a daemon of its own.
-	dir                  string // for any file
-	emulated, unconfined bool
-	tokenFile            string                        // if set, the daemon serves both of its APIs on loopback
-	named                int                           // by newTag
-	undo                 []func(context.Context) error // what tearDown does, last first
+	dir       string // for any file
+	emulated  bool
+	configure func(*settings.Config)        // may be nil
+	named     int                           // by newTag
+	undo      []func(context.Context) error // what tearDown does, last first
 }
 
 func newSession(c *client.Client, progress func(string, int, int)) *session {

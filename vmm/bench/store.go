@@ -75,7 +75,7 @@ func (b *Store) measure(ctx context.Context, s *session, r *Report) error {
 		if err != nil {
 			return err
 		}
-		side, err := s.secondSession(ctx, dir, false)
+		side, err := s.secondSession(ctx, dir, nil)
 		if err != nil {
 			return err
 		}

@@ -31,6 +31,7 @@ what it has made. If it is interrupted, it prints what it has measured.`,
 		benchFanoutCommand(a),
 		benchRollbackCommand(a),
 		benchPeerCommand(a),
+		benchMoveCommand(a),
 		benchFloorCommand(a),
 		benchConfinementCommand(a),
 		benchTrackersCommand(a),
@@ -133,6 +134,25 @@ time cp and a command's streams beside a published port.` + emulatedDefaults,
 	}
 	cmd.Flags().Var(cli.BytesFlag(&suite.Amount), "amount", "the size of each transfer (default 512M)")
 	roundsFlag(cmd, &suite.Rounds, "time each N times (default 7)")
+	return a.hostedSuite(cmd, &suite)
+}
+
+func benchMoveCommand(a *app) *cobra.Command {
+	var suite bench.Move
+	cmd := &cobra.Command{
+		Use:   "move",
+		Short: "Time migrations beside QEMU's, or a resume from a registry",
+		Long: `Move the workload guest between two daemons over TLS, and between two QEMUs over plain
+TCP, in a network namespace of the suite's own: on a fast link, and on one of 1 Gbit/s.
+With --linux, time a first command from a registry, against a pull and a resume.` + emulatedDefaults,
+		Example: `  ramify bench move
+  ramify bench move --linux --files 512M`,
+	}
+	cmd.Flags().BoolVar(&suite.Linux, "linux", false, "time Linux from a registry, instead of migrations")
+	cmd.Flags().Var(cli.BytesFlag(&suite.Files), "files", "with --linux, how much the guest has on its disk (default 2G)")
+	cmd.Flags().Var(cli.BytesFlag(&suite.Memory), "mem", "the guest's memory (default 2G, or 256M with --linux)")
+	cmd.Flags().Var(cli.BytesFlag(&suite.InUse), "in-use", "how much of its memory it has written (default 250M)")
+	roundsFlag(cmd, &suite.Rounds, "time each N times (default 7, or 1 with --linux)")
 	return a.hostedSuite(cmd, &suite)
 }
 

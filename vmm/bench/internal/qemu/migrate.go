@@ -3,6 +3,7 @@ package qemu
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -77,23 +78,44 @@ func (v *VM) migrate(command string, file *os.File) (downtime time.Duration, err
 	if err := cmp.Or(v.call("getfd", arguments{"fdname": "state"}, file), v.call(command, arguments{"uri": "fd:state"}, nil)); err != nil {
 		return 0, err
 	}
-	var stopped time.Time
-	for {
+	when, err := v.await(completed)
+	return when[completed].Sub(when["STOP"]), err
+}
+
+const completed = "MIGRATIONcompleted"
+
+// await returns the time of each event up to the one that is named, by its name and status.
+func (v *VM) await(last string) (when map[string]time.Time, err error) {
+	for when = map[string]time.Time{}; when[last].IsZero(); {
 		var m message
 		if len(v.events) > 0 {
 			m, v.events = v.events[0], v.events[1:]
 		} else if m, err = v.receive(); err != nil {
-			return 0, err
+			return nil, err
 		}
-		switch {
-		case m.Event == "STOP":
-			stopped = m.time()
-		case m.Event == "MIGRATION" && m.Data.Status == "completed":
-			return m.time().Sub(stopped), nil
-		case m.Event == "MIGRATION" && m.Data.Status == "failed":
-			return 0, fmt.Errorf("QEMU's %s failed", command)
+		if when[m.Event+m.Data.Status] = m.time(); m.Data.Status == "failed" {
+			return nil, errors.New("QEMU's migration has failed")
 		}
 	}
+	return when, nil
+}
+
+// Listen has an incoming machine wait at a TCP address.
+func (v *VM) Listen(address string) error {
+	return v.call("migrate-incoming", arguments{"uri": "tcp:" + address}, nil)
+}
+
+// MoveTo migrates the machine to one that listens at address, and returns the time from its stop to the other's run.
+func (v *VM) MoveTo(target *VM, address string) (downtime time.Duration, _ error) {
+	if err := v.call("migrate", arguments{"uri": "tcp:" + address}, nil); err != nil {
+		return 0, err
+	}
+	here, err := v.await("STOP")
+	if err != nil {
+		return 0, err
+	}
+	there, err := target.await("RESUME")
+	return there["RESUME"].Sub(here["STOP"]), err
 }
 
 // Save migrates the running machine into an empty file, and lets it go on. The

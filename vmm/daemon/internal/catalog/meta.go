@@ -22,8 +22,6 @@ type Meta struct {
 	spec.Spec
 
 	Suspended bool `json:"suspended,omitempty"`
-	// Arrived says that the suspension came from another daemon, and is to go once its VM runs.
-	Arrived bool `json:"arrived,omitempty"`
 	// Reference names a snapshot that was pulled lazily in its registry, by digest.
 	Reference string `json:"reference,omitempty"`
 	// Suspensions carries the field of a VM's record across a suspension.

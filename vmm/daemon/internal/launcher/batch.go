@@ -104,6 +104,17 @@ func (b *Batch) AdmitRestore() error {
 	return b.admit(each)
 }
 
+// Expect is [Batch.AdmitRestore] for VMs whose snapshot is some time away, and has workers made for them meanwhile.
+func (b *Batch) Expect() error {
+	m := b.Slots[0].Spec.Machine
+	release, err := b.l.admission.admit(b.countEmpty(), footprint(m.MemoryBytes, false))
+	if err == nil {
+		b.OnClose(release)
+		b.l.spares.expect(shapeOf(m), len(b.Slots))
+	}
+	return err
+}
+
 func (b *Batch) admit(each int64) error {
 	release, err := b.l.admission.admit(b.countEmpty(), each)
 	if err != nil {

@@ -24,7 +24,10 @@ func (i *Instance) ReleaseLayers() {
 	})
 }
 
-func (l *Launcher) overBudget() bool { return l.cfg.Store.Unstored() > l.cfg.UnstoredBudget }
+// UnstoredRoom returns how many more bytes of layers may be in RAM.
+func (l *Launcher) UnstoredRoom() int64 { return l.cfg.UnstoredBudget - l.cfg.Store.Unstored() }
+
+func (l *Launcher) overBudget() bool { return l.UnstoredRoom() < 0 }
 
 // KeepBudget comes before a snapshot that is to stay in RAM. It moves the layers that are
 // there to the disk, once they have passed their budget.

@@ -62,6 +62,7 @@ type response struct {
 	Error   string   `json:",omitempty"`
 	Shared  string   `json:",omitempty"` // the key of the base that the target has
 	Missing []string `json:",omitempty"`
+	Running bool     `json:",omitempty"` // comes between the last round and its outcome
 	Arrived bool     `json:",omitempty"`
 	IDs     []string `json:",omitempty"`
 

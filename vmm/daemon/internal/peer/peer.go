@@ -32,6 +32,7 @@ type Service struct {
 
 	store   *store.Store
 	network hostio.Network
+	doubts  sync.Map // by the ids of transfers
 	// removed has a file for each VM that arrived, and was removed before its source had confirmed that.
 	removed jsondir.Dir[struct{}]
 
@@ -86,3 +87,6 @@ func idOf(grant string) string {
 
 // NoteRemoval must succeed before the record of an unconfirmed arrival goes.
 func (s *Service) NoteRemoval(id string) error { return s.removed.Save(id, struct{}{}) }
+
+// NoteDoubt is for a transfer whose VM has a record that could be neither synced nor removed.
+func (s *Service) NoteDoubt(id string) { s.doubts.Store(id, true) }

@@ -31,12 +31,14 @@ type Host interface {
 	// HasArrived reports whether a listed VM durably came with a transfer that has not been confirmed.
 	HasArrived(id string) (bool, error)
 	Confirm(id string)
+	// Room returns how many bytes of a snapshot may be kept in RAM.
+	Room() int64
 }
 
 // An Arrival is a VM that is on its way. Its methods are called in their order, and Close in any case.
 type Arrival interface {
-	Commit(ctx context.Context, snap *snapshot.Snapshot, latest Latest) error
-	Start(ctx context.Context) (ids []string, _ error)
+	Start(ctx context.Context, snap *snapshot.Snapshot, latest Latest) error
+	Commit(ctx context.Context) (ids []string, _ error)
 	Close()
 }
 
@@ -172,6 +174,8 @@ func (s *Service) settle(ctx context.Context, l *link, id string, host Host) err
 	s.mu.Unlock()
 	if err := x.abort(ctx); err != nil {
 		return err
+	} else if _, inDoubt := s.doubts.Load(id); inDoubt {
+		return errs.Unavailable("its disk has failed, so only its next start can tell whether it has the VM")
 	}
 	// A removal is noted before the record goes, so in this order one of the two is found.
 	arrived, err := host.HasArrived(id)
@@ -204,34 +208,48 @@ func (s *Service) take(ctx context.Context, l *link, id string, offer request, h
 			return err
 		}
 	}
+	if err := s.checkSpace(); err != nil {
+		return errs.Unavailable("its disk has no room for a VM: %v; free some, for instance with `ramify prune`", err)
+	}
 	arrival, err := host.Reserve(receiving, id, *offer.VM, x.terms)
 	if err != nil {
 		return err
 	}
 	defer arrival.Close()
-	r := receiver{link: l, s: s, vm: offer.VM}
+	r := receiver{link: l, s: s, host: host, vm: offer.VM}
 	defer r.set(nil)
 	latest, err := r.receive(receiving, offer.Shared)
 	if err == nil {
-		err = arrival.Commit(receiving, r.snap, latest)
+		err = arrival.Start(receiving, r.snap, latest)
 	}
 	if err != nil {
 		return err
 	}
-	// The VM is this daemon's now, and starts whether or not the source hears of it.
-	_ = l.send(response{Arrived: true})
-	ids, err := arrival.Start(ctx)
+	_ = l.send(response{Running: true}) // a source that has gone will ask for the outcome
+	ids, err := arrival.Commit(receiving)
 	if err != nil {
 		return err
 	}
 	s.Shared.keep(id, r.from, r.snap, ids...)
-	return l.send(response{IDs: ids})
+	return l.send(response{Arrived: true, IDs: ids})
+}
+
+// checkSpace finds a full disk at once. A VM with no disk would write nothing there before it is paused.
+func (s *Service) checkSpace() error {
+	f, err := s.store.TempFile()
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	_, err = f.Write(make([]byte, 64<<10))
+	return err
 }
 
 // A receiver builds a VM's snapshot, round by round.
 type receiver struct {
 	*link
 	s    *Service
+	host Host
 	vm   *VM
 	snap *snapshot.Snapshot
 	from string // the key of the shared snapshot that it began with
@@ -260,7 +278,7 @@ func (r *receiver) receive(ctx context.Context, shared []string) (Latest, error)
 		case next.Step == stepBase && step == 0:
 			snap, err = r.receiveBase(ctx, next.Parts)
 		case next.Step == stepRound && r.snap != nil:
-			snap, err = snapshot.ReadDelta(ctx, r.s.store.Store, r.in, r.snap)
+			snap, err = snapshot.ReadDelta(ctx, r.s.store.Store, r.in, r.snap, r.host.Room())
 		default:
 			err = errOutOfTurn
 		}
@@ -271,8 +289,7 @@ func (r *receiver) receive(ctx context.Context, shared []string) (Latest, error)
 		if err = r.check(step == 0); err == nil && next.Step == stepRound && next.Last != nil {
 			return *next.Last, nil
 		} else if err == nil {
-			// What is stored now need not be while the guest is paused.
-			if err = r.s.store.Spill(ctx, snap); err == nil {
+			if err = r.storeDisk(ctx); err == nil {
 				err = r.send(response{})
 			}
 		}
@@ -281,6 +298,19 @@ func (r *receiver) receive(ctx context.Context, shared []string) (Latest, error)
 		err = errOutOfTurn
 	}
 	return Latest{}, err
+}
+
+// storeDisk does now what the VM's arrival would wait for. Its memory is no more durable than any running VM's.
+func (r *receiver) storeDisk(ctx context.Context) error {
+	if r.snap.Info().DiskBytes == 0 {
+		return nil
+	}
+	disk, err := r.snap.DiskOnly(r.snap.Info())
+	if err != nil {
+		return err
+	}
+	defer disk.Close()
+	return r.s.store.Spill(ctx, disk)
 }
 
 // check refuses a snapshot that is not of the VM that was offered, and the first also if this host cannot run it.

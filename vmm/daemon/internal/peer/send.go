@@ -20,6 +20,9 @@ type Sender struct {
 	// Ancestor, unless nil, is a tagged snapshot that the target may have. The Sender does not release it.
 	Ancestor *snapshot.Snapshot
 	Progress events.Progress
+	// [Sender.SendLast] sets the ids of the VMs on the target, when they had responded there, and when they were listed.
+	IDs              []string
+	Running, Arrived time.Time
 
 	*caller
 	s       *Service
@@ -48,6 +51,9 @@ func (s *Service) Offer(ctx context.Context, to record.Departure, vm VM, branch 
 	return out, nil
 }
 
+// HasBase reports whether the target has a snapshot of this VM from an earlier transfer.
+func (o *Sender) HasBase() bool { return o.base != nil }
+
 // MayGoOn reports whether another round can come before the last.
 func (o *Sender) MayGoOn() bool { return len(o.Rounds) < maxRounds-1 }
 
@@ -64,23 +70,32 @@ func (o *Sender) SendLast(ctx context.Context, snap *snapshot.Snapshot, latest L
 		o.timeout = pausedTimeout
 	}
 	r, err := o.round(ctx, snap, &latest)
-	if o.timeout = stallTimeout; err == nil && !r.Arrived {
-		return errs.Unavailable("the target has not taken the VM")
-	} else if err == nil {
-		o.s.Shared.keep(o.key, o.from, snap, o.vm)
+	if o.Running = r.received; err == nil {
+		defer o.endWith(ctx)()
+		r, err = o.await(nil)
 	}
-	return err
+	if err != nil {
+		return err
+	} else if !r.Arrived || slices.ContainsFunc(r.IDs, func(id string) bool { return !spec.IsID(id) }) {
+		return errs.Unavailable("the target's response is malformed")
+	}
+	o.IDs, o.Arrived = r.IDs, r.received
+	o.s.Shared.keep(o.key, o.from, snap, o.vm)
+	return nil
 }
 
 func (o *Sender) round(ctx context.Context, snap *snapshot.Snapshot, last *Latest) (response, error) {
 	defer o.endWith(ctx)()
 	before := o.sent
-	if err := o.sendBase(ctx, snap); err != nil {
-		return response{}, err
+	delta := snapshot.NewDelta(o.base, snap)
+	if delta == nil {
+		var err error
+		if delta, err = o.sendBase(ctx, snap); err != nil {
+			return response{}, err
+		}
 	}
-	total, _ := snapshot.DeltaBytes(o.base, snap)
 	r, err := o.await(o.send(request{Step: stepRound, Last: last}, func(w io.Writer) error {
-		return snapshot.WriteDelta(ctx, o.counted(w, "sending what has changed", total), o.base, snap)
+		return delta.Write(ctx, o.counted(w, "sending what has changed", delta.Bytes))
 	}))
 	o.Rounds = append(o.Rounds, o.sent-before)
 	o.setBase(snap.Clone())
@@ -96,19 +111,17 @@ func (o *Sender) setBase(base *snapshot.Snapshot) {
 
 // sendBase sees to it that the target has a base for snap. One that goes by its digests costs
 // nothing if the target has it already, and the image is always such a one.
-func (o *Sender) sendBase(ctx context.Context, snap *snapshot.Snapshot) error {
-	if o.base != nil {
-		if _, fits := snapshot.DeltaBytes(o.base, snap); fits {
-			return nil
-		}
-	}
+func (o *Sender) sendBase(ctx context.Context, snap *snapshot.Snapshot) (*snapshot.Delta, error) {
 	o.setBase(snap.Bare())
-	if o.Ancestor != nil {
-		whole, _ := snapshot.DeltaBytes(o.base, snap)
-		if since, fits := snapshot.DeltaBytes(o.Ancestor, snap); fits && since < whole/2 {
-			o.setBase(o.Ancestor.Clone())
-		}
+	delta := snapshot.NewDelta(o.base, snap)
+	if since := snapshot.NewDelta(o.Ancestor, snap); since != nil && since.Bytes < delta.Bytes/2 {
+		o.setBase(o.Ancestor.Clone())
+		delta = since
 	}
+	return delta, o.sendChunks(ctx)
+}
+
+func (o *Sender) sendChunks(ctx context.Context) error {
 	export, err := o.s.store.Export(ctx, o.base, o.Progress.Bytes("hashing"))
 	if err != nil {
 		return err
@@ -152,16 +165,6 @@ func (c *countingWriter) Write(p []byte) (int, error) {
 		c.report(min(c.done, c.total), c.total)
 	}
 	return c.Writer.Write(p)
-}
-
-// Started follows [Sender.SendLast]. It returns the ids of the VMs, and when they had responded.
-func (o *Sender) Started(ctx context.Context) ([]string, time.Time, error) {
-	defer o.endWith(ctx)()
-	r, err := o.await(nil)
-	if err == nil && slices.ContainsFunc(r.IDs, func(id string) bool { return !spec.IsID(id) }) {
-		err = errs.Unavailable("the target's response is malformed")
-	}
-	return r.IDs, r.received, err
 }
 
 // Confirm tells the target that the source has durably given the VM up. If it is lost, the target keeps a note.

@@ -8,11 +8,14 @@ import (
 
 	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/store"
+	"github.com/ramify-vmm/ramify/vmm/internal/syncutil"
 )
 
 const (
 	maxShared      = 16
 	sharedLifetime = 24 * time.Hour
+	// sharedInRAM keeps the writing of a base from slowing the end of its transfer, and spares one that is soon replaced.
+	sharedInRAM = 10 * time.Second
 )
 
 // Shared holds the last snapshot of recent transfers, as the other daemon does, so that the next
@@ -45,8 +48,7 @@ func (s *Shared) keep(key, from string, snap *snapshot.Snapshot, vms ...string) 
 		s.entries = s.entries[:maxShared]
 	}
 	s.tasks.Go(func() {
-		// It is not worth holding in RAM.
-		if s.store.Spill(ctx, entry.snap) == nil {
+		if syncutil.Sleep(ctx, sharedInRAM) && s.store.Spill(ctx, entry.snap) == nil {
 			<-ctx.Done()
 		}
 		s.drop(func(e *sharedSnapshot) bool { return e == entry })
@@ -96,11 +98,14 @@ func (s *Shared) Forget(vm string) {
 	})
 }
 
-// Count returns how many snapshots are held.
-func (s *Shared) Count() int {
+// Size returns how many snapshots are held, and the space of their layers, some of which VMs and tags may share.
+func (s *Shared) Size() (count int, bytes int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.entries)
+	for _, e := range s.entries {
+		bytes += e.snap.Info().StoredBytes
+	}
+	return len(s.entries), bytes
 }
 
 // Clear lets go of all, and waits for that.

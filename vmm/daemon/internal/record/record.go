@@ -64,6 +64,8 @@ type Record struct {
 	Departure *Departure `json:"departure,omitempty"`
 	// Arrival is the id of the transfer that brought it, for as long as the source may ask about that.
 	Arrival string `json:"arrival,omitempty"`
+	// Arriving says that it is still its source's, since its disk is not yet durable here.
+	Arriving bool `json:"arriving,omitempty"`
 }
 
 // A Departure is how to ask a target for the outcome of a move.

@@ -40,6 +40,7 @@ type VM struct {
 // theirs, and is returned too.
 func (h Home) Find(ctx context.Context, lost bool, repairs *repair.Report) (vms []VM, _ error) {
 	all, unreadable := h.Records.Load(repairs)
+	all = slices.DeleteFunc(all, func(r record.Record) bool { return h.dropUnarrived(r, repairs) })
 	orphans := h.Disks.All()
 	lost = lost || unreadable
 	workers := map[string]*launcher.Expected{} // by the VM's id
@@ -85,6 +86,21 @@ func (h Home) Find(ctx context.Context, lost bool, repairs *repair.Report) (vms 
 		vms = append(vms, VM{r, cmp.Or(workers[r.ID], &launcher.Expected{}).Instance})
 	}
 	return vms, nil
+}
+
+// dropUnarrived removes the record and the disk of a VM that is still its source's. Its worker is then one with no VM.
+func (h Home) dropUnarrived(r record.Record, repairs *repair.Report) bool {
+	if !r.Arriving {
+		return false
+	}
+	err := h.Disks.Remove(r.ID)
+	if err == nil {
+		_, _, err = h.Records.NewFile(r).Remove()
+	}
+	if err != nil {
+		repairs.Warnf("VM %s did not arrive from another daemon, and its copy could not be removed: %v", r.Name, err)
+	}
+	return true
 }
 
 // recovered grants nothing, since the VM may have had restrictions. Its worker or its disk tells the sizes.

@@ -26,7 +26,6 @@ func (s *Service) Adopt(ctx context.Context, all []recovery.VM) error {
 			s.adoptEnded(found.Record)
 		}
 	}
-	Migrations{s}.sweep(ctx)
 	for range running {
 		select {
 		case <-described:

@@ -1,8 +1,8 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -35,15 +35,13 @@ func (m Migrations) Reserve(ctx context.Context, transfer string, offered peer.V
 	if terms.Branch != nil {
 		return m.reserveChildren(ctx, offered.ID, settings, *terms.Branch)
 	}
-	a := &movedVM{s: s, record: record.Record{
-		ID: offered.ID, Spec: settings, Created: offered.Created, Volatile: offered.Volatile, Origin: api.OriginResume, Arrival: transfer,
-	}}
-	if err := a.reserve(ctx); err != nil {
-		a.Close()
-		return nil, err
-	}
-	return a, nil
+	return m.reserveVM(ctx, record.Record{
+		ID: offered.ID, Spec: settings, Created: offered.Created, Volatile: offered.Volatile, Origin: api.OriginResume, Arrival: transfer, Arriving: true,
+	})
 }
+
+// Room implements [peer.Host].
+func (m Migrations) Room() int64 { return m.Service.cfg.Launcher.UnstoredRoom() }
 
 func (m Migrations) arrivedBy(transfer string) *vm {
 	all := m.Service.vms.All()
@@ -70,116 +68,62 @@ func (m Migrations) Confirm(transfer string) {
 	}
 }
 
-// A movedVM arrives as a suspended one, so that no crash can lose it, and is then started.
-type movedVM struct {
-	s        *Service
-	record   record.Record
-	reserved bool
-	claim    *catalog.Claim
-	vm       *vm // is set once it has arrived
-}
+// A movedVM runs before it has arrived, but with no network, port, flush or caller. So if it never does, nothing has seen it.
+type movedVM struct{ *pendingVMs }
 
-func (a *movedVM) reserve(ctx context.Context) error {
-	s, rec := a.s, a.record
+func (m Migrations) reserveVM(ctx context.Context, rec record.Record) (peer.Arrival, error) {
+	s := m.Service
 	if _, taken := s.Find(func(r record.Record) bool { return r.Name == rec.Name || r.ID == rec.ID }); taken {
-		return errs.New(errs.ErrNameTaken, "the name %q or its id is in use there; rename one of the two VMs, or remove that one", rec.Name)
+		return nil, errs.New(errs.ErrNameTaken, "the name %q or its id is in use there; rename one of the two VMs, or remove that one", rec.Name)
 	}
 	b, err := s.cfg.Launcher.NewBatch(phase.NewTimer(), rec.Spec, 1)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer b.Close()
 	b.Slots[0].ID, b.Slots[0].Spec.Name = rec.ID, rec.Name
-	if err := b.AdmitRestore(); err != nil {
-		return err
-	}
 	if _, err := s.vms.Reserve(b.Slots); err != nil {
-		return err
+		return nil, err
 	}
-	a.reserved = true
-	if a.claim, err = s.cfg.Catalog.Await(ctx, spec.Qualified(rec.Name, rec.ID)); err != nil {
-		return err
+	a := movedVM{s.newPending(b, rec)}
+	if err := cmp.Or(a.Expect(), a.publishPorts(ctx, 0)); err != nil {
+		a.Close()
+		return nil, err
 	}
-	return a.claim.CheckWritable(ownedBy(rec))
+	return a, nil
 }
 
-func (a *movedVM) Commit(ctx context.Context, snap *snapshot.Snapshot, latest peer.Latest) (err error) {
-	rec, cfg := a.record, a.s.cfg
-	ctx, leave, err := cfg.Drain.Enter(ctx)
+func (a movedVM) Start(ctx context.Context, snap *snapshot.Snapshot, latest peer.Latest) error {
+	a.model.TTL, a.Slots[0].Spec.Leases = max(latest.TTL, 0), latest.Leases
+	a.OnClose(a.s.cfg.Foreground.Serve())
+	return a.Restore(ctx, snap, api.OriginResume)
+}
+
+func (a movedVM) Commit(ctx context.Context) (_ []string, err error) {
+	ctx, leave, err := a.s.cfg.Drain.Enter(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer leave(&err)
-	rec.TTL, rec.Leases = max(latest.TTL, 0), latest.Leases
-	meta := newMeta(rec)
-	meta.Spec, meta.Suspended, meta.Arrived = rec.Spec, true, true
-	if err := a.claim.Commit(ctx, snap, meta); err != nil {
+	_, err = a.commit(ctx, func(ctx context.Context) error {
+		r := a.runs[0]
+		if r.keepsDisk() {
+			if _, err := r.storeDisk(ctx, r.instance); err != nil {
+				return err
+			}
+		}
+		r.Change(func(rec *record.Record) { rec.Arriving = false })
+		err := r.Sync()
+		if err != nil {
+			if _, _, stays := r.Remove(); stays != nil {
+				a.s.cfg.Peers.NoteDoubt(a.model.Arrival)
+			}
+		}
 		return err
-	}
-	rec.SetEnded(api.StateSuspended, "", nil)
-	rec.SetSuspension(a.claim.Name, meta.Key)
-	rec.Interrupted = true
-	v := a.s.newVM(rec)
-	if err := v.Sync(); err != nil {
-		// A record that can be neither synced nor removed may be found again, so its VM has arrived.
-		if _, _, removeErr := v.Remove(); removeErr == nil {
-			return errors.Join(err, a.claim.Remove(ctx, api.EndRemoved))
-		}
-		v = a.s.newVM(rec)
-	}
-	a.vm, a.record = v, rec
-	a.s.register(v)
-	a.claim.Release()
-	return nil
+	})
+	return []string{a.model.ID}, err
 }
 
-func (a *movedVM) Start(ctx context.Context) ([]string, error) {
-	_, err := a.s.Start(ctx, a.vm.id, api.StartRequest{}, nil)
-	if r := a.vm.run.Load(); err == nil && r != nil {
-		a.s.tasks.Go(func() { r.dropArrivalTag(a.record.SuspendedTo, a.record.Suspensions[a.record.SuspendedTo]) })
-	}
-	return []string{a.vm.id}, err
-}
-
-func (a *movedVM) Close() {
-	if a.claim.Release(); a.reserved && a.vm == nil {
-		a.s.vms.Remove(a.record.ID, a.record.Name)
-	}
-}
-
-// dropArrivalTag removes the tag that a VM arrived in, once its disk is durable without it.
-func (r *run) dropArrivalTag(name, key string) {
-	if r.keepsDisk() && r.commitDisk(r.life) != nil && r.exists.Err() == nil {
-		return
-	}
-	r.s.cfg.Foreground.Yield(r.s.tasks)
-	Migrations{r.s}.dropUnused(r.s.tasks, name, key)
-}
-
-// dropUnused removes the tag of an arrival, unless a VM still needs it.
-func (m Migrations) dropUnused(ctx context.Context, name, key string) {
-	s := m.Service
-	claim, err := s.cfg.Catalog.Await(ctx, name)
-	if err != nil {
-		return
-	}
-	defer claim.Release()
-	if tag, err := s.cfg.Store.Tag(name); err == nil && catalog.KeyOf(tag) == key && !s.HoldsVM(tag) {
-		if err := claim.Remove(ctx, api.EndRemoved); err != nil {
-			s.cfg.Log.Error("could not remove the tag that a VM arrived in", "tag", name, "error", err)
-		}
-		s.cfg.Store.CollectLater()
-	}
-}
-
-// sweep removes the tags of arrivals that a killed daemon left without a VM. Each is a second copy of one that has stayed at its source.
-func (m Migrations) sweep(ctx context.Context) {
-	for _, tag := range m.Service.cfg.Store.Notes() {
-		if meta := catalog.MetaOf(tag); meta.Arrived && m.Service.vms.ByID(meta.Source) == nil {
-			m.dropUnused(ctx, tag.Name, meta.Key)
-		}
-	}
-}
+func (a movedVM) Close() { a.close() }
 
 // remoteChildren are those of a VM on another daemon.
 type remoteChildren struct {
@@ -208,7 +152,7 @@ func (m Migrations) reserveChildren(ctx context.Context, source string, settings
 	return c, nil
 }
 
-func (c *remoteChildren) Commit(ctx context.Context, snap *snapshot.Snapshot, latest peer.Latest) (err error) {
+func (c *remoteChildren) Start(ctx context.Context, snap *snapshot.Snapshot, latest peer.Latest) (err error) {
 	ctx, leave, err := c.s.cfg.Drain.Enter(ctx)
 	if err != nil {
 		return err
@@ -230,7 +174,7 @@ func (c *remoteChildren) Commit(ctx context.Context, snap *snapshot.Snapshot, la
 	return err
 }
 
-func (c *remoteChildren) Start(context.Context) ([]string, error) { return c.ids, nil }
+func (c *remoteChildren) Commit(context.Context) ([]string, error) { return c.ids, nil }
 
 func (c *remoteChildren) Close() {
 	c.close()

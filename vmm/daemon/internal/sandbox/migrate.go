@@ -58,14 +58,11 @@ func (m Migrations) Send(ctx context.Context, ref string, req api.MigrateRequest
 		if failure != nil || g.out == nil {
 			return api.Migration{}, errors.Join(failure, err)
 		}
-		ids, responded, err := g.out.Started(request)
-		if err != nil && !req.Branch {
-			return api.Migration{}, fmt.Errorf("VM %s has moved to %s, and `ramify start %[1]s` there resumes it if it is not running: %[3]w", v.name(), req.URL, err)
-		} else if !req.Branch {
-			g.result.DowntimeMicros = api.Micros(responded.Sub(paused))
+		if !req.Branch {
+			g.result.DowntimeMicros, g.result.UnreachableMicros = api.Micros(g.out.Running.Sub(paused)), api.Micros(g.out.Arrived.Sub(paused))
 		}
-		g.result.IDs, g.result.Rounds, g.result.TotalMicros = append([]string{}, ids...), g.out.Rounds, api.Micros(time.Since(start))
-		return g.result, err
+		g.result.IDs, g.result.Rounds, g.result.TotalMicros = append([]string{}, g.out.IDs...), g.out.Rounds, api.Micros(time.Since(start))
+		return g.result, nil
 	})
 }
 
@@ -94,7 +91,7 @@ func (g *migration) begin(ctx context.Context, r *run, branch bool, progress eve
 		return err
 	}
 	g.out.Progress = progress
-	if tag, err := cfg.Catalog.WithKey(rec.Lineage.Last(), rec.SnapshotTag); err == nil && len(rec.Lineage) > 0 {
+	if tag, err := cfg.Catalog.WithKey(rec.Lineage.Last(), rec.SnapshotTag); err == nil && len(rec.Lineage) > 0 && !g.out.HasBase() {
 		if g.out.Ancestor, _, err = cfg.Catalog.Load(ctx, tag.Name); err == nil {
 			defer cfg.Store.Release(g.out.Ancestor)
 		}

@@ -144,7 +144,7 @@ func (p *pendingVMs) record(i int) record.Record {
 	r, slot := p.model, p.Slots[i]
 	r.ID, r.Spec, r.Pool, r.PoolID = slot.ID, slot.Spec, p.leases[i].Pool, p.leases[i].PoolID
 	if p.existing == nil {
-		r.Parent, r.Start, r.Created = slot.Spec.Lineage.Last(), p.From, p.Timer.Start.Add(time.Duration(i)) // lists them in their order
+		r.Parent, r.Start, r.Created = slot.Spec.Lineage.Last(), p.From, cmp.Or(r.Created, p.Timer.Start.Add(time.Duration(i))) // lists them in their order
 		r.SetTTL(r.TTL)
 	}
 	if p.existing == nil || r.State == api.StateSuspended {

@@ -1325,6 +1325,7 @@ components:
         ids: {type: array, items: {type: string}, description: What now runs on the other daemon}
         rounds: {type: array, items: {type: integer, format: int64}, description: The bytes that were sent for each snapshot}
         downtime_us: {type: integer, format: int64, description: From the pause until the moved sandbox has responded}
+        unreachable_us: {type: integer, format: int64, description: From the pause until a moved sandbox has its network and its ports}
         throttled_us: {type: integer, format: int64}
         total_us: {type: integer, format: int64}
     RollbackRequest:
