@@ -32,7 +32,7 @@ ON_LINUX := -exec "'$(CURDIR)/$(EMUEXEC)'" -tags linuxguest
 ON_INTEL := -exec "'$(CURDIR)/$(EMUEXEC)' -host intel" -tags linuxguest
 
 # These need a KVM that runs ring 3, which emuexec supplies if the host has none.
-RING3 := ./kvm ./dirtylog/trackertest ./guest/workload ./vmm ./vmm/doctor ./vmm/internal/machine/cpu ./vmm/internal/machine/loader ./vmm/daemon ./vmm/daemon/internal/launcher \
+RING3 := ./kvm ./dirtylog/trackertest ./guest/workload ./vmm ./vmm/doctor ./vmm/internal/machine/cpu ./vmm/internal/machine/loader ./vmm/daemon ./vmm/daemon/internal/launcher ./vmm/daemon/internal/peer \
 	./tests/faults ./tests/order ./tests/pools ./tests/upgrade
 # Tests that compile against the kernel's header need gcc, which only the real host has.
 HEADER_TESTS := ^TestKernelHeader

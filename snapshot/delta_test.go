@@ -28,6 +28,9 @@ func TestADeltaCarriesOnlyWhatDiffers(t *testing.T) {
 		}
 		r := bytes.NewReader(append(delta, "more"...))
 		copied, err := ReadDelta(t.Context(), st, r, c.base, 3*pageSize)
+		if must(t, err); st.Unstored() < copied.Unstored() || c.pages > 100 && st.Unstored() > 0 {
+			t.Errorf("the store counts %d bytes in RAM, of %d", st.Unstored(), copied.Unstored())
+		}
 		commit(t, st, keep(t, copied, err), "copy")
 		wantContents(t, load(t, st, "copy"), slices.Concat(first, mine)...)
 		if r.Len() != len("more") || string(copied.State()) != "registers" {

@@ -49,6 +49,7 @@ type sharedState struct {
 	home  *harness.Home
 	store string
 	calls *inject.Supervisor
+	flags []string // of the daemon
 
 	daemon    *harness.Daemon
 	daemonPID atomic.Int64
@@ -135,7 +136,7 @@ func (r fixture) eventually(check func() error) {
 func (r fixture) start(volumes ...inject.Volume) {
 	r.Helper()
 	var err error
-	r.daemon, err = r.home.Serve(r.ctx(), func(cmd *exec.Cmd) error { return r.calls.Start(cmd, volumes...) })
+	r.daemon, err = r.home.Serve(r.ctx(), func(cmd *exec.Cmd) error { return r.calls.Start(cmd, volumes...) }, r.flags...)
 	r.must(err)
 	r.daemonPID.Store(int64(r.daemon.Process.Pid))
 	r.api = r.home.Client()

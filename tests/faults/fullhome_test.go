@@ -9,6 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ramify-vmm/ramify/tests/internal/inject"
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/client"
 )
 
 func TestDaemonStartsOnAFullDiskAndFreesIt(t *testing.T) {
@@ -39,4 +41,32 @@ func TestDaemonStartsOnAFullDiskAndFreesIt(t *testing.T) {
 	}
 	r.calls.Handle(nil)
 	r.wantNextSnapshot(s)
+}
+
+func TestAMoveToAFullDiskLeavesTheVMAtItsSource(t *testing.T) {
+	t.Parallel()
+	source, target := newFixture(t), emptyFixture(t)
+	target.flags = []string{"--listen", "127.0.0.1:0", "--no-auth"}
+	target.start()
+	s := source.fresh("8K")
+	move := func() error {
+		_, err := source.api.Migrate(source.ctx(), s.ID, client.Target{URL: target.status().Listen}, api.ArrivalRequest{})
+		return err
+	}
+	// The first is found before the guest is touched, and the second only once it runs on the target.
+	for dir, phrase := range map[string]string{"/incoming/": "no room", "/vms/": "stays here"} {
+		target.calls.Handle(func(c inject.Call) unix.Errno {
+			if c.Op == inject.Write && strings.Contains(c.Path, dir) {
+				return unix.ENOSPC
+			}
+			return 0
+		})
+		if err := move(); err == nil || !strings.Contains(err.Error(), phrase) {
+			t.Errorf("with %s full, the move has ended with %v", dir, err)
+		}
+		source.wantVM(s.ID, s.sum)
+	}
+	target.calls.Handle(nil)
+	source.must(move())
+	target.wantVM(s.ID, s.sum)
 }

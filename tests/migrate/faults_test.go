@@ -84,6 +84,7 @@ func TestOneCopyIsLeftWhateverFailsAtAnyStep(t *testing.T) {
 		"the source":          {func(x *trial) bool { x.source.daemon.Kill(); return true }, func(x *trial) { x.source.start() }},
 		"the target":          {func(x *trial) bool { x.target.daemon.Kill(); return false }, func(x *trial) { x.target.start() }},
 		"the source's worker": {func(x *trial) bool { return x.source.KillProcess(x.vm.PID) == nil }, nil},
+		"the target's worker": {func(x *trial) bool { x.target.killWorkers(); return true }, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			source, target := newNode(t, harness.Workload), newNode(t, harness.Workload)
@@ -98,12 +99,13 @@ func TestOneCopyIsLeftWhateverFailsAtAnyStep(t *testing.T) {
 				}
 				// A guest that dies with its worker is listed as dead, as at any other time.
 				owner := x.settle()
-				if outcomes[owner]++; c.mend != nil || owner == target {
+				if outcomes[owner]++; c.mend != nil || (owner == source) == (name == "the target's worker") {
 					x.wantWhole(owner)
 				}
 				owner.Must("rm", x.vm.Name)
 			}
-			if outcomes[source] == 0 || outcomes[target] == 0 {
+			// The target has another worker for each that it loses before the guest runs.
+			if outcomes[source] == 0 && name != "the target's worker" || outcomes[target] == 0 {
 				t.Errorf("%d VMs stayed and %d moved", outcomes[source], outcomes[target])
 			}
 			t.Log(outcomes[source], "stayed, and", outcomes[target], "moved")

@@ -1,12 +1,17 @@
 package migrate
 
 import (
+	"crypto/x509"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
+	"os"
 	"path/filepath"
 	"reflect"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -101,6 +106,28 @@ func TestWhatCannotMoveIsRefusedAndRunsOn(t *testing.T) {
 	a.fails("is suspended", "migrate", "w", "--to", b.url)
 }
 
+func TestAVMMovesOverTLSToTheDaemonThatItTrusts(t *testing.T) {
+	server := httptest.NewTLSServer(nil)
+	server.Close()
+	key, err := x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey)
+	check(t, err)
+	write := func(kind string, data []byte) string {
+		file := filepath.Join(t.TempDir(), "file.pem")
+		check(t, os.WriteFile(file, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: data}), 0o600))
+		return file
+	}
+	certificate := write("CERTIFICATE", server.Certificate().Raw)
+	a, b := newNode(t, harness.Workload), newNode(t, harness.Workload, "--tls-cert", certificate, "--tls-key", write("PRIVATE KEY", key))
+	a.Must("boot", "--workload", "random:8M", "--mem", "64M", "--name", "w")
+	a.fails("certificate", "migrate", "w", "--to", "https://"+b.url)
+	a.fails("holds no certificate", "migrate", "w", "--to", "https://"+b.url, "--to-tls-ca", "/dev/null")
+	// The target's token is by default the one in the source's settings.
+	settings := filepath.Join(t.TempDir(), "settings.toml")
+	check(t, os.WriteFile(settings, fmt.Appendf(nil, "token-file = %q", filepath.Join(a.Root, "token")), 0o600))
+	a.With("RAMIFY_TOKEN=").For(t).Must("migrate", "w", "--to", "https://"+b.url, "--to-tls-ca", certificate, "--config", settings)
+	b.Must("exec", "w", "--", "verify", "all")
+}
+
 func TestLinuxGoesOnWithItsJobsDiskAndPorts(t *testing.T) {
 	a, b := newNode(t, harness.Linux), newNode(t, harness.Linux)
 	a.CLI = a.With("KEY=the-value").For(t)
@@ -122,20 +149,28 @@ func TestLinuxGoesOnWithItsJobsDiskAndPorts(t *testing.T) {
 	sum, err := io.ReadAll(response.Body)
 	check(t, err)
 	a.Sh("vm", "touch /stop")
-	lines, earlier := strings.Split(a.Must("job", "logs", "-f", "vm", job), "\n"), 0.0
-	for i, line := range lines {
-		var number int
-		var uptime float64
-		if _, err := fmt.Sscan(line, &number, &uptime); err != nil || number != i+1 || uptime < earlier {
-			t.Fatalf("line %d of the job's output is %q, after the time %v", i+1, line, earlier)
-		}
-		earlier = uptime
-	}
+	lines := wantNoGap(t, a.Must("job", "logs", "-f", "vm", job))
 	a.Must("restart", "vm")
-	if got, want := a.Sh("vm", "md5sum /data; wc -l </log"), fmt.Sprint(string(sum), len(lines)); got != want {
+	if got, want := a.Sh("vm", "md5sum /data; wc -l </log"), fmt.Sprint(string(sum), lines); got != want {
 		t.Errorf("after a boot the disk has %q, and not %q", got, want)
 	}
 
 	a.Must("boot", "--mem", "128M", "--name", "mounted", "-v", t.TempDir()+":/work")
 	a.fails("cannot follow", "migrate", "mounted", "--to", b.url)
+}
+
+// wantNoGap returns how many lines a job has printed. Each has its number and then clocks, none of which may go back.
+func wantNoGap(t *testing.T, output string) int {
+	t.Helper()
+	lines, earlier := strings.Split(output, "\n"), map[int]float64{}
+	for i, line := range lines {
+		for j, field := range strings.Fields(line) {
+			value, err := strconv.ParseFloat(field, 64)
+			if err != nil || j == 0 && int(value) != i+1 || value < earlier[j] {
+				t.Fatalf("line %d of the job's output is %q, after %v", i+1, line, earlier)
+			}
+			earlier[j] = value
+		}
+	}
+	return len(lines)
 }

@@ -41,8 +41,8 @@ type node struct {
 	args    []string
 	daemon  *harness.Daemon
 	address atomic.Pointer[string]
-	// onTurn, if set, is called before the relay passes on the first bytes after a change of
-	// direction. If it returns false, the connection is cut in their place.
+	// onTurn, if set, is called before the relay passes on a response, or the first bytes after
+	// one. If it returns false, the connection is cut in their place.
 	onTurn atomic.Pointer[func() bool]
 }
 
@@ -84,7 +84,7 @@ func (n *node) relay(from net.Conn) {
 		defer func() { _, _ = from.Close(), to.Close() }()
 		for buffer := make([]byte, 1<<20); ; {
 			count, err := (*src).Read(buffer)
-			if hook := n.onTurn.Load(); err != nil || last.Swap(src) != src && hook != nil && !(*hook)() {
+			if hook := n.onTurn.Load(); err != nil || (last.Swap(src) != src || src == &to) && hook != nil && !(*hook)() {
 				return
 			}
 			if _, err := (*dst).Write(buffer[:count]); err != nil {
@@ -95,6 +95,15 @@ func (n *node) relay(from net.Conn) {
 	both.Go(func() { pass(&from, &to) })
 	both.Go(func() { pass(&to, &from) })
 	both.Wait()
+}
+
+func (n *node) killWorkers() {
+	all, _ := n.Processes() // the test fails later if its home cannot be read
+	for _, p := range all {
+		if p.Name == "ramify-worker" {
+			_ = n.KillProcess(p.PID) // it may have ended
+		}
+	}
 }
 
 func (n *node) target() client.Target { return client.Target{URL: n.url, Token: token} }

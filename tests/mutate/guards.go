@@ -15,6 +15,11 @@ func secretTests(pattern string) tests { return testsIn("./"+services+"secrets",
 // guards keep a hostile guest, worker or file from harming others.
 var guards = []mutation{
 	mutate("move: the departure is durable", moveTests("OneCopy"), services+"sandbox/migrate.go", replace("err := g.Sync(); err != nil", "err := error(nil); err != nil")),
+	mutate("move: an unfit processor", testsIn("./"+services+"peer", "Unfit"), services+"peer/receive.go", replace("cmp.Or(r.check(), hostFits.Wait())", "r.check()")),
+	mutate("move: a VM arrives with its last record", moveTests("OneCopy"), services+"sandbox/arrive.go", replace("rec.Arriving = false", "rec.Arriving = true")),
+	mutate("pull: an absent page is not read", testsIn("./snapshot", "Pull"), "snapshot/layer.go", replace("if err = cmp.Or(err, f.checkPresent(r)); err", "if err")),
+	mutate("pull: an absent page is not copied", testsIn("./snapshot", "Pull"), "snapshot/layer.go", replace("cmp.Or(err, f.checkPresent(s.Run))", "err")),
+	mutate("pull: a chunk's digest", testsIn("./snapshot", "Pull"), "snapshot/pull.go", replace("digestOf(data) != c.Digest", "false")),
 	mutate("move: a held VM starts nothing", moveTests("HoldsStill"), services+"sandbox/vm.go", replace("err := v.Read().Held(); err != nil", "err := error(nil); err != nil")),
 	mutate("move: a held guest stays paused", moveTests("HoldsStill"), services+"sandbox/suspend.go", replace("if r.Read().Departure != nil {", "if false {")),
 	mutate("move: a removal is noted", moveTests("HoldsStill"), services+"sandbox/vm.go", replace(`arrival != ""`, `arrival == "never"`)),

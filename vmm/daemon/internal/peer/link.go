@@ -1,13 +1,14 @@
 package peer
 
 import (
-	"bufio"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net"
 	"time"
+
+	"github.com/klauspost/compress/s2"
 
 	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/egress"
@@ -70,10 +71,11 @@ type response struct {
 }
 
 // A link carries messages, each a length and JSON, and between them the bytes of snapshots.
+// All of it is one stream of S2, which costs little more than a copy where it gains nothing.
 type link struct {
 	conn net.Conn
-	in   *bufio.Reader
-	out  *bufio.Writer
+	in   *s2.Reader
+	out  *s2.Writer
 	// timeout and sent belong to the goroutine that writes.
 	timeout time.Duration
 	sent    int64
@@ -82,8 +84,8 @@ type link struct {
 // newLink takes the reader of conn, which may have read ahead.
 func newLink(conn net.Conn, in io.Reader) *link {
 	const size = 256 << 10
-	l := &link{conn: conn, in: bufio.NewReaderSize(in, size), timeout: stallTimeout}
-	l.out = bufio.NewWriterSize(l, size)
+	l := &link{conn: conn, in: s2.NewReader(in, s2.ReaderMaxBlockSize(size), s2.ReaderIgnoreCRC()), timeout: stallTimeout}
+	l.out = s2.NewWriter(l, s2.WriterBlockSize(size), s2.WriterConcurrency(1))
 	return l
 }
 

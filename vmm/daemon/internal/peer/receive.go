@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -9,6 +10,8 @@ import (
 	"net"
 	"os"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/vmm"
@@ -269,6 +272,8 @@ func (r *receiver) receive(ctx context.Context, shared []string) (Latest, error)
 			break
 		}
 	}
+	var hostFits errgroup.Group
+	defer func() { _ = hostFits.Wait() }() // an earlier error counts
 	err := r.send(response{Shared: r.from})
 	for step := 0; err == nil && step <= maxRounds; step++ {
 		var next request
@@ -286,18 +291,20 @@ func (r *receiver) receive(ctx context.Context, shared []string) (Latest, error)
 			break
 		}
 		r.set(snap)
-		if err = r.check(step == 0); err == nil && next.Step == stepRound && next.Last != nil {
+		if err = cmp.Or(r.check(), hostFits.Wait()); err != nil {
+			break
+		} else if next.Step == stepRound && next.Last != nil {
 			return *next.Last, nil
-		} else if err == nil {
-			if err = r.storeDisk(ctx); err == nil {
-				err = r.send(response{})
-			}
+		} else if next.Step == stepBase {
+			// This takes as long as a small round, so it goes on beside the first. A shared base has run here before.
+			base := snap.Clone()
+			hostFits.Go(func() error { return errors.Join(vmm.CheckHost(base), base.Close()) })
+		}
+		if err = r.storeDisk(ctx); err == nil {
+			err = r.send(response{})
 		}
 	}
-	if err == nil {
-		err = errOutOfTurn
-	}
-	return Latest{}, err
+	return Latest{}, cmp.Or(err, errOutOfTurn)
 }
 
 // storeDisk does now what the VM's arrival would wait for. Its memory is no more durable than any running VM's.
@@ -313,15 +320,12 @@ func (r *receiver) storeDisk(ctx context.Context) error {
 	return r.s.store.Spill(ctx, disk)
 }
 
-// check refuses a snapshot that is not of the VM that was offered, and the first also if this host cannot run it.
-func (r *receiver) check(first bool) error {
+// check refuses a snapshot that is not of the VM that was offered.
+func (r *receiver) check() error {
 	if info := r.snap.Info(); info.DiskOnly || r.vm.Spec.Machine != r.vm.Spec.WithInfo(info) {
 		return errs.Invalid("the snapshot is of another machine than was offered")
 	}
-	if err := transfer.CheckForeign(r.snap); err != nil || !first {
-		return err
-	}
-	return vmm.CheckHost(r.snap)
+	return transfer.CheckForeign(r.snap)
 }
 
 func (r *receiver) receiveBase(ctx context.Context, parts []snapshot.Part) (*snapshot.Snapshot, error) {

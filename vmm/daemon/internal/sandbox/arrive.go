@@ -93,7 +93,7 @@ func (m Migrations) reserveVM(ctx context.Context, rec record.Record) (peer.Arri
 }
 
 func (a movedVM) Start(ctx context.Context, snap *snapshot.Snapshot, latest peer.Latest) error {
-	a.model.TTL, a.Slots[0].Spec.Leases = max(latest.TTL, 0), latest.Leases
+	a.Slots[0].Spec.TTL, a.Slots[0].Spec.Leases = max(latest.TTL, 0), latest.Leases
 	a.OnClose(a.s.cfg.Foreground.Serve())
 	return a.Restore(ctx, snap, api.OriginResume)
 }
