@@ -99,8 +99,10 @@ func TestOneCopyIsLeftWhateverFailsAtAnyStep(t *testing.T) {
 				}
 				// A guest that dies with its worker is listed as dead, as at any other time.
 				owner := x.settle()
-				if outcomes[owner]++; c.mend != nil || (owner == source) == (name == "the target's worker") {
+				if outcomes[owner]++; c.mend != nil || owner.Try("exec", x.vm.Name, "--", "sum").Code == 0 {
 					x.wantWhole(owner)
+				} else if (owner == source) != (name == "the source's worker") {
+					t.Fatalf("the VM has died with a worker that was not its own: %+v", owner.find(x.vm.Name))
 				}
 				owner.Must("rm", x.vm.Name)
 			}

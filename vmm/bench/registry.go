@@ -126,6 +126,9 @@ func writeFiles(w io.Writer, count int64) error {
 	for i := range data {
 		data[i] = 'a' + byte(i%26)
 	}
+	if err := out.WriteHeader(&tar.Header{Name: "files/", Mode: 0o755}); err != nil {
+		return err
+	}
 	for i := range count {
 		_, _ = random.Read(data[:len(data)/2]) // it cannot fail
 		if err := out.WriteHeader(&tar.Header{Name: fmt.Sprint("files/", i), Mode: 0o644, Size: registryFileBytes}); err != nil {
