@@ -44,12 +44,17 @@ tagged = $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*$(1)'
 LINUX = $(call tagged,linuxguest)
 OUTSIDE = $(call tagged,outside)
 
-.PHONY: build dist race demo test test-unit test-kvm test-linux test-e2e test-intel test-fuzz test-outside lint soak soak-intel mutate fuzz bench clean emuexec build-setup test-setup
+.PHONY: build kube dist race demo test test-unit test-kvm test-linux test-e2e test-intel test-fuzz test-outside lint soak soak-intel mutate fuzz bench clean emuexec build-setup test-setup
 
 build: build-setup
 	go build -o bin/ ./cmd/...
 
+# It has a module of its own, so that nothing else needs Kubernetes' libraries.
+kube: build-setup
+	go -C vmm/kube build -o '$(CURDIR)/bin/' ./cmd/...
+
 dist: build-setup
+	@.ci/setup dist
 	@[ -x '$(NFPM_DIR)/nfpm' ] || GOBIN='$(NFPM_DIR)' go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 	cmd/ramify/dist/build '$(NFPM_DIR)/nfpm' dist
 
@@ -85,8 +90,9 @@ test-fuzz: test-setup
 	corpus=$$(mktemp -d) && trap 'rm -r "$$corpus"' EXIT && tests/fuzz/run 100x "$$corpus"
 
 # These drive ramify with other projects' clients, which need more than Debian's packages.
-test-outside: test-setup
+test-outside: test-setup kube
 	@.ci/setup outside
+	go -C vmm/kube test ./...
 	$(if $(OUTSIDE),$(GOTEST) -p 1 -tags outside $(OUTSIDE))
 
 soak: test-setup
@@ -113,12 +119,14 @@ mutate: test-setup
 	go run ./tests/mutate
 
 # microsandbox's makers publish it in an npm package, which is only unpacked.
-bench: test-setup
+bench: test-setup kube
 	@.ci/setup bench
 	@[ -x '$(MSB_DIR)/package/bin/msb' ] || { mkdir -p '$(MSB_DIR)' && cd '$(MSB_DIR)' && \
 		tar xf "$$(npm pack --silent @superradcompany/microsandbox-linux-x64-gnu@$(MSB_VERSION))"; } || \
 		echo "microsandbox is left out, since it could not be fetched with npm." >&2
 	PATH='$(MSB_DIR)/package/bin':"$$PATH":/usr/sbin:/sbin ramify bench all --out bench-results
+	@if .ci/kubernetes >/dev/null; then $(SOAK) -tags outside -run '^$$' -bench Cluster -benchtime 1x ./tests/kube >bench-results/kubernetes.txt; \
+		grep '^me\|^MISSED' bench-results/kubernetes.txt; else echo "Kubernetes is left out." >&2; fi
 
 fuzz: test-setup
 	EMUEXEC='$(CURDIR)/$(EMUEXEC)' tests/fuzz/run $(FUZZTIME) '$(CACHE)/fuzz' '$(FUZZ)'
@@ -129,6 +137,7 @@ lint: build-setup
 		GOBIN='$(LINT_DIR)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	'$(LINT_DIR)/golangci-lint' run --allow-parallel-runners ./...
 	go vet -tags $(TAGS) ./...
+	cd vmm/kube && '$(LINT_DIR)/golangci-lint' run --allow-parallel-runners --config ../../.golangci.yml ./... && go vet ./...
 	@[ -x '$(ACTIONLINT_DIR)/actionlint' ] || \
 		GOBIN='$(ACTIONLINT_DIR)' go install github.com/rhysd/actionlint/cmd/actionlint@$(ACTIONLINT_VERSION)
 	'$(ACTIONLINT_DIR)/actionlint' .github/workflows/*.yml

@@ -19,6 +19,7 @@ const (
 	kernelFile    = "kernel"
 	initramfsFile = "initramfs"
 	modulesFile   = "modules"
+	repairFile    = "repair"
 	imageSuffix   = ".ext4"
 )
 
@@ -79,6 +80,27 @@ func Save(ctx context.Context, dir string, images []string, progress func(string
 		return fmt.Errorf("save the guest's files: %w", err)
 	}
 	return nil
+}
+
+// SaveRepair adds the result of [RepairInitramfs] to a directory of [Save]. A daemon then needs nothing else.
+func SaveRepair(ctx context.Context, dir string, progress func(string)) error {
+	kernel, err := FindKernel(ctx, progress)
+	if err != nil {
+		return err
+	}
+	path, err := RepairInitramfs(ctx, kernel, progress)
+	if err != nil {
+		return err
+	}
+	return replaceFile(filepath.Join(dir, repairFile), path)
+}
+
+// Saved returns the path of a file in RAMIFY_GUEST_DIR, or "" if that has none of this name.
+func Saved(name string) string {
+	if dir := os.Getenv(DirVariable); dir != "" && filepath.IsLocal(name) && fingerprint(filepath.Join(dir, name)) != "" {
+		return filepath.Join(dir, name)
+	}
+	return ""
 }
 
 // replaceFile never writes into dst, which may be a running machine's image. With no src it removes dst.

@@ -96,6 +96,9 @@ func FindKernel(ctx context.Context, progress func(string)) (*Kernel, error) {
 // KernelSource says where [FindKernel] will look, or why it will fail. It
 // downloads and changes nothing.
 func KernelSource() (string, error) {
+	if path := Saved(kernelFile); path != "" {
+		return path, nil
+	}
 	if path := os.Getenv(kernelVariable); path != "" {
 		named, err := examineKernel(path)
 		if err != nil {

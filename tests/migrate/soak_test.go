@@ -23,7 +23,7 @@ until [ -e /stop ]; do
 	dd if=/data bs=64k iflag=direct status=none | cmp - /dev/shm/data
 	rm /dev/shm/data
 	echo $i >/dev/console
-	wget -qT 3 -O /dev/null "$0" 2>/dev/null || true
+	timeout 3 wget -qO /dev/null "$0" 2>/dev/null || true
 	echo $i $(cut -d' ' -f1 /proc/uptime) $(date +%s)
 done`
 

@@ -63,6 +63,12 @@ type Status struct {
 	// RunsLinux is false on a KVM that runs only the workload guest.
 	RunsLinux  bool  `json:"runs_linux"`
 	UptimeSecs int64 `json:"uptime_secs"`
+	// CPUVendor is as in CPUID, such as GenuineIntel.
+	CPUVendor string `json:"cpu_vendor,omitempty"`
+	// CPUFeatures is equal for hosts that show the same features to a guest with no baseline.
+	CPUFeatures string `json:"cpu_features,omitempty"`
+	// CPUBaselines are those that a guest can have here.
+	CPUBaselines []string `json:"cpu_baselines,omitempty"`
 	// Listen is the TCP address, if there is one.
 	Listen string `json:"listen,omitempty"`
 	// E2B is the URL of E2B's API, if that is served.

@@ -2,24 +2,20 @@ package bench
 
 import (
 	"context"
-	"crypto/ed25519"
 	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/ramify-vmm/ramify/vmm/client"
 	"github.com/ramify-vmm/ramify/vmm/daemon/settings"
+	"github.com/ramify-vmm/ramify/vmm/internal/selfsigned"
 )
 
 // inNamespace runs a program in a network namespace of its own, whose devices it may set up.
@@ -69,21 +65,14 @@ func (s *session) newNode(ctx context.Context, host string) (n node, _ error) {
 	if err != nil {
 		return n, err
 	}
-	public, private, err := ed25519.GenerateKey(nil)
-	if err != nil {
-		return n, err
-	}
-	template := &x509.Certificate{NotAfter: time.Now().Add(24 * time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	key, keyErr := x509.MarshalPKCS8PrivateKey(private)
-	n.target = client.Target{Token: rand.Text(), CA: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})}
+	certificate, key, err := selfsigned.New("127.0.0.1")
+	n.target = client.Target{Token: rand.Text(), CA: certificate}
 	write := func(name string, data []byte) string {
 		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), data, 0o600))
 		return filepath.Join(dir, name)
 	}
-	token, cert := write("token", []byte(n.target.Token)), write("cert.pem", n.target.CA)
-	keyFile := write("key.pem", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}))
-	if err := errors.Join(err, keyErr); err != nil {
+	token, cert, keyFile := write("token", []byte(n.target.Token)), write("cert.pem", certificate), write("key.pem", key)
+	if err != nil {
 		return n, err
 	}
 	if n.session, err = s.secondSession(ctx, dir, func(c *settings.Config) {

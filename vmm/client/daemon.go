@@ -1,7 +1,10 @@
 package client
 
 import (
+	"bufio"
+	"cmp"
 	"context"
+	"encoding/json"
 	"io"
 	"net/http"
 
@@ -37,4 +40,23 @@ func (c *Client) OpenAPI(ctx context.Context, w io.Writer) error {
 // Shutdown suspends or discards the VMs, and then the daemon ends.
 func (c *Client) Shutdown(ctx context.Context, req api.ShutdownRequest) (api.Shutdown, error) {
 	return call[api.Shutdown](ctx, c, http.MethodPost, route("shutdown"), req)
+}
+
+// Follow calls changed for each change in the daemon, until ctx or the connection ends.
+func (c *Client) Follow(ctx context.Context, changed func(api.Change)) error {
+	req, err := c.request(ctx, http.MethodGet, route("events"), nil)
+	if err != nil {
+		return err
+	}
+	return c.streamResponse(req, func(r io.Reader) error {
+		lines := bufio.NewScanner(r)
+		for lines.Scan() {
+			var change api.Change
+			if err := json.Unmarshal(lines.Bytes(), &change); err != nil {
+				return err
+			}
+			changed(change)
+		}
+		return cmp.Or(lines.Err(), io.ErrUnexpectedEOF)
+	})
 }

@@ -56,11 +56,13 @@ func readAccess(cfg settings.Config) (a access, err error) {
 	case cfg.NoAuth && cfg.TokenFile != "":
 		return a, errors.New("--no-auth and --token-file contradict each other; set only one, be it by flag, variable or file")
 	case cfg.TokenFile != "":
-		token, err := api.ReadToken(cfg.TokenFile)
-		if err != nil {
+		if guard.Reread, err = rereading(func() ([]byte, error) {
+			token, err := api.ReadToken(cfg.TokenFile)
+			return httpapi.Digest(token), err
+		}); err != nil {
 			return a, err
 		}
-		guard.TokenDigest = httpapi.Digest(token)
+		guard.TokenDigest = guard.Reread()
 	case cfg.Listen == "":
 	case !cfg.NoAuth:
 		return a, errors.New("--listen needs --token-file, or on loopback --no-auth")
@@ -68,12 +70,13 @@ func readAccess(cfg settings.Config) (a access, err error) {
 		return a, fmt.Errorf("--no-auth needs a loopback address such as 127.0.0.1, and %s is none; give --token-file instead", cfg.Listen)
 	}
 	if cfg.TLSCert != "" {
-		pair, err := tls.LoadX509KeyPair(cfg.TLSCert, cfg.TLSKey)
+		pair, err := rereading(func() (tls.Certificate, error) { return tls.LoadX509KeyPair(cfg.TLSCert, cfg.TLSKey) })
 		if err != nil {
 			return a, fmt.Errorf("read --tls-cert %s and --tls-key %s: %w", cfg.TLSCert, cfg.TLSKey, err)
 		}
 		// HTTP/2 has no WebSockets, and the relay passes on plain HTTP/1.1.
-		a.tls = &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
+		a.tls = &tls.Config{MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
+		a.tls.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return new(pair()), nil }
 	}
 	a.addresses, a.guards = map[string]string{}, map[string]httpapi.Guard{}
 	if cfg.E2B != "" {

@@ -31,7 +31,7 @@ func (s *services) serveAPI(ctx context.Context, counts *metrics.Metrics, named 
 	dialects := []httpapi.Dialect{
 		v1.Dialect(v1.Config{
 			VMs: s.vms, Guests: calls, Pools: s.pools, Launcher: s.launcher, Catalog: s.catalog, Transfers: s.transfers, Pulls: s.pulls, Images: s.images,
-			Store: s.store, History: s.history, Drain: &s.drain, Workspaces: s.workspaces, Secrets: s.secrets, Metrics: counts, Peers: s.peers, Log: s.cfg.log,
+			Store: s.store, History: s.history, Drain: &s.drain, Workspaces: s.workspaces, Secrets: s.secrets, Metrics: counts, Peers: s.peers, Feed: &s.feed, Log: s.cfg.log,
 			FileDiffs:    filediff.New(filediff.Config{VMs: s.vms, Launcher: s.launcher, Catalog: s.catalog, BranchPoints: s.branchPoints, Store: s.store, Drain: &s.drain}),
 			Housekeeping: &housekeeping.Service{VMs: s.vms, Pools: s.pools, Catalog: s.catalog, Images: s.images, Disks: s.disks, Store: s.store, Shared: s.peers.Shared},
 			Version:      s.cfg.Status.Version, Host: s.cfg.Status.Host, Status: status, Stop: stop,

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/ramify-vmm/ramify/guest/program"
+	"github.com/ramify-vmm/ramify/kvm"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/errs"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/events"
@@ -33,8 +34,8 @@ import (
 var defaultBootTimeout = map[string]time.Duration{doctor.KVM: time.Minute, doctor.Emulated: 5 * time.Minute}
 
 // serve runs the daemon until a client shuts it down or ctx ends. In that case
-// its VMs run on for the next daemon, except on the emulated host, which they
-// cannot outlive: there they are suspended.
+// its VMs run on for the next daemon, except in a container or on the emulated
+// host, which they cannot outlive: there they are suspended.
 func serve(ctx context.Context, cfg settings.Config, ready func()) (err error) {
 	if cfg, err = cfg.Resolve(); err != nil {
 		return err
@@ -82,6 +83,7 @@ func serve(ctx context.Context, cfg settings.Config, ready func()) (err error) {
 	here := environment{
 		dir: cfg.Home, store: s.Status.SnapshotRoot, host: hostio.Local(cfg.AllowPaths),
 		listeners: map[string]net.Listener{unixListener: accept.Retrying(l)}, log: logs, network: hostio.LocalNetwork(),
+		suspendAtExit: cfg.SuspendOnExit,
 	}
 	if cfg.LoopbackOnly {
 		here.network = hostio.LoopbackOnly(here.network)
@@ -219,6 +221,11 @@ func (s startup) run(ctx context.Context, p environment) (err error) {
 	}
 	log, counts := newLogger(p.log, s.LogJSON, s.LogLevel), metrics.New(s.Status.Version)
 	s.Status.Protections = doctor.Protections(!s.Unconfined)
+	if system, err := kvm.Open(); err == nil {
+		offer := cpu.Offered(system)
+		s.Status.CPUVendor, s.Status.CPUFeatures, s.Status.CPUBaselines = offer.Vendor, offer.Features, offer.Baselines
+		_ = system.Close() // it was only asked
+	}
 	if s.Unconfined {
 		log.Warn("workers are not confined; run only guests and snapshots that you trust")
 	}

@@ -77,6 +77,7 @@ type services struct {
 	repairs    *repair.Report
 	tasks      *syncutil.Tasks
 	events     events.Bus
+	feed       events.Feed
 	drain      syncutil.Drain
 	foreground foreground.Counter
 
@@ -104,7 +105,7 @@ func openServices(ctx context.Context, cfg serviceConfig) (_ *services, err erro
 	in := func(name string) string { return filepath.Join(cfg.dir, name) }
 	log := cfg.log
 	s := &services{cfg: cfg, repairs: &repair.Report{Root: cfg.dir}, tasks: syncutil.NewTasks(), records: record.NewDir(cfg.dir, log)}
-	for _, subscriber := range cfg.subscribers {
+	for _, subscriber := range append(cfg.subscribers, s.feed.Observe) {
 		s.events.Subscribe(subscriber)
 	}
 	lost := s.prepareDirs()

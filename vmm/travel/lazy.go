@@ -19,6 +19,19 @@ func PullLazily(ctx context.Context, c *client.Client, reference string, how Arr
 	return pull(ctx, c, reference, how, true)
 }
 
+// RenewPull gives the daemon new leave for a lazy pull, by the reference of its [api.Pull].
+func RenewPull(ctx context.Context, c *client.Client, reference string) error {
+	ref, err := registry.Parse(reference)
+	if err != nil {
+		return err
+	}
+	access, err := registry.Delegate(ctx, ref.Context().Digest(ref.Identifier()))
+	if err == nil {
+		_, err = c.RenewPull(ctx, access)
+	}
+	return registry.Explain(ref, err)
+}
+
 func (s source) pullLazily(ctx context.Context, c *client.Client, pinned name.Digest, p api.Parcel, how Arrival) (Transfer, error) {
 	access, err := registry.Delegate(ctx, pinned)
 	if err != nil {

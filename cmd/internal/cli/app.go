@@ -15,6 +15,7 @@ import (
 
 	"github.com/ramify-vmm/ramify/cmd/internal/interrupt"
 	"github.com/ramify-vmm/ramify/guest/program"
+	"github.com/ramify-vmm/ramify/vmm/client"
 )
 
 // The exit codes.
@@ -87,6 +88,7 @@ type App struct {
 	envFiles  []string
 	url       string
 	authority string
+	target    *client.Target      // takes the place of those two
 	settings  map[string][]string // the daemon's, by flag
 }
 

@@ -103,7 +103,9 @@ func (a *App) local(ctx context.Context) (*client.Client, error) {
 // Connected calls use with a client of the daemon. The home's is started if need be.
 func (a *App) Connected(ctx context.Context, use func(*client.Client) error) (err error) {
 	var c *client.Client
-	if a.RemoteURL() != "" {
+	if a.target != nil {
+		c, err = a.target.Client()
+	} else if a.RemoteURL() != "" {
 		c, err = a.remote()
 	} else {
 		c, err = a.local(ctx)

@@ -10,13 +10,15 @@ import (
 )
 
 func guestFilesCommand(a *app) *cobra.Command {
-	return &cobra.Command{
+	var repair bool
+	cmd := &cobra.Command{
 		Use: "guest-files DIR [IMAGE...]",
 		Long: `Write the files that a Linux guest boots from into DIR: kernel, initramfs,
 modules, and IMAGE.ext4 for each built-in image that is named (by default
 busybox). No daemon is started.
 
-A program that embeds ramify finds them there if RAMIFY_GUEST_DIR names the directory.`,
+A daemon, or a program that embeds ramify, finds them there if RAMIFY_GUEST_DIR names
+the directory, and then needs no apt.`,
 		Example: "  ramify guest-files ./guest busybox python",
 		Args:    cli.Arity(1, cli.Many),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -26,8 +28,14 @@ A program that embeds ramify finds them there if RAMIFY_GUEST_DIR names the dire
 			}
 			if err := guest.Save(cmd.Context(), dir, images, a.Notices.Say); err != nil {
 				return err
+			} else if repair {
+				if err := guest.SaveRepair(cmd.Context(), dir, a.Notices.Say); err != nil {
+					return err
+				}
 			}
 			return a.Show(map[string]any{"dir": dir, "images": images}, func(io.Writer) {})
 		},
 	}
+	cmd.Flags().BoolVar(&repair, "repair", false, "also write the guest that checks and resizes disks, which only a daemon needs")
+	return cmd
 }

@@ -58,6 +58,8 @@ type Config struct {
 	// LoopbackOnly keeps guests and their published ports to this machine's
 	// loopback, and resolves no name for them, whatever their rules say.
 	LoopbackOnly bool
+	// SuspendOnExit has a signal suspend the VMs, where they would otherwise run on without a daemon.
+	SuspendOnExit bool
 	// Unconfined leaves workers all of their user's rights. It is for profiling them,
 	// and for a kernel without seccomp.
 	Unconfined bool

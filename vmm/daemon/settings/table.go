@@ -78,6 +78,8 @@ var table = []Setting{
 		}},
 	{Name: "loopback-only", Help: "keep guests and their ports to this machine's loopback and resolve no name for them, whatever their rules say",
 		set: into(func(c *Config) *bool { return &c.LoopbackOnly }, parseSwitch)},
+	{Name: "suspend-on-exit", Help: "suspend the VMs at SIGTERM or SIGINT, as a container needs, instead of leaving them to the next daemon",
+		set: into(func(c *Config) *bool { return &c.SuspendOnExit }, parseSwitch)},
 	{Name: "unconfined", Help: "run workers with all of your privileges, as a profiler may need; only for guests and snapshots that you trust",
 		set: into(func(c *Config) *bool { return &c.Unconfined }, parseSwitch)},
 	{Name: "log-format", Kind: "FORMAT", Help: "text (the default) or json",

@@ -122,7 +122,10 @@ func openAsset(ctx context.Context, asset string, progress func(string)) (*os.Fi
 var errNoModules = errors.New("the kernel has no modules")
 
 func locate(ctx context.Context, asset string, progress func(string)) (_ string, err error) {
-	if name, ok := strings.CutPrefix(asset, imagePrefix); ok {
+	name, isImage := strings.CutPrefix(asset, imagePrefix)
+	if path := guest.Saved(name + map[bool]string{true: ".ext4"}[isImage]); path != "" {
+		return path, nil
+	} else if isImage {
 		return guest.Image(ctx, name, progress)
 	}
 	if asset == Certificates || asset == ExtraCertificates {

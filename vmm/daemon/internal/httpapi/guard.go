@@ -16,6 +16,8 @@ import (
 type Guard struct {
 	// TokenDigest, if set, is the [Digest] of the token that callers must give.
 	TokenDigest []byte
+	// Reread, if set, returns the TokenDigest for each request.
+	Reread func() []byte `json:"-"`
 	// Loopback asks, in the place of a token, that callers name this machine as
 	// their Host. A page whose name was rebound to a loopback address cannot.
 	Loopback bool
@@ -32,7 +34,10 @@ func Digest(token string) []byte {
 
 func (g Guard) check(w *Reply, r *http.Request, route Route, dialect *Dialect) error {
 	switch {
-	case route.has(Public), route.Admits != nil && route.Admits(g, r), route.has(TokenInQuery) && g.AcceptsQuery(r):
+	case !route.has(Public) && route.Admits != nil && route.Admits(g, r):
+		w.byRouteCredential = true
+		return nil
+	case route.has(Public), route.has(TokenInQuery) && g.AcceptsQuery(r):
 		return nil
 	case g.TokenDigest != nil:
 		return dialect.Authenticate(w, r)
@@ -43,6 +48,9 @@ func (g Guard) check(w *Reply, r *http.Request, route Route, dialect *Dialect) e
 	}
 	return nil
 }
+
+// ByRouteCredential reports whether [Route.Admits] has let the request in.
+func (w *Reply) ByRouteCredential() bool { return w.byRouteCredential }
 
 // OnOwnersSocket reports whether the request came through a listener that needs no guard, and so not over TCP.
 func (w *Reply) OnOwnersSocket() bool { return w.guard.TokenDigest == nil && !w.guard.Loopback }

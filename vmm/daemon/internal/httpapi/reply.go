@@ -24,11 +24,12 @@ const (
 // Errors in writing it are dropped: they mean that the caller has gone, which
 // ends the request's context. Only Progress may be called concurrently.
 type Reply struct {
-	out           http.ResponseWriter
-	guard         Guard
-	acceptsEvents bool
-	reservation   *reservation
-	onEnd         []func()
+	out               http.ResponseWriter
+	guard             Guard
+	acceptsEvents     bool
+	byRouteCredential bool
+	reservation       *reservation
+	onEnd             []func()
 
 	mu        sync.Mutex
 	status    int       // zero until the response has begun; guarded by mu

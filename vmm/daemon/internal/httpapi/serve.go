@@ -105,6 +105,9 @@ func Serve(ctx context.Context, cfg Config, listeners ...Listener) error {
 
 func (s *server) handle(l Listener, routes *mux, out http.ResponseWriter, r *http.Request) {
 	since, id := time.Now(), requestID(r)
+	if l.Guard.Reread != nil {
+		l.Guard.TokenDigest = l.Guard.Reread()
+	}
 	for _, dialect := range l.Dialects {
 		if dialect.Rewrite != nil {
 			r = dialect.Rewrite(l.Guard, r)

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
 	"slices"
@@ -158,4 +159,29 @@ func maskXSave(area kvm.XSave, cpuid []kvm.CPUIDEntry) *kvm.XSave {
 	present := binary.LittleEndian.Uint64(area.Region[header:])
 	binary.LittleEndian.PutUint64(area.Region[header:], present&uint64(leaf(cpuid, xsaveLeaf, 0).EAX|legacy))
 	return &area
+}
+
+// An Offer is what guests can have of a host's processor.
+type Offer struct {
+	Vendor string
+	// Features is equal for hosts that show the same to a guest with no baseline.
+	Features  string
+	Baselines []string
+}
+
+// Offered is empty for a host that cannot say.
+func Offered(system *kvm.System) (o Offer) {
+	r, err := readReport(system)
+	if err != nil {
+		return o
+	}
+	if own, err := r.model(""); err == nil {
+		o.Vendor, o.Features = vendor(own), fmt.Sprintf("%.6x", sha256.Sum256(fmt.Append(nil, vendor(own), featuresOf(own))))
+	}
+	for _, l := range levels {
+		if _, lacking := r.model(l.name); lacking == nil {
+			o.Baselines = append(o.Baselines, l.name)
+		}
+	}
+	return o
 }

@@ -33,6 +33,15 @@ func (h daemonHandlers) health(w *httpapi.Reply, _ *http.Request) error {
 	return w.OK(api.Health{OK: true}, nil)
 }
 
+// ready fails while the daemon is suspending its VMs.
+func (h daemonHandlers) ready(w *httpapi.Reply, r *http.Request) error {
+	_, leave, err := h.Drain.Enter(r.Context())
+	if err == nil {
+		leave(&err)
+	}
+	return w.OK(api.Health{OK: true}, err)
+}
+
 func (h daemonHandlers) version(w *httpapi.Reply, _ *http.Request) error {
 	return w.OK(api.Build{Version: h.Version, API: api.Version}, nil)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/catalog"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/events"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/filediff"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/guests"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/history"
@@ -44,6 +45,7 @@ type Config struct {
 	Secrets      *secrets.Service
 	Metrics      *metrics.Metrics
 	Peers        *peer.Service
+	Feed         *events.Feed
 	Log          *slog.Logger
 
 	// Version is the daemon's, and Host its kind of host.
@@ -51,6 +53,8 @@ type Config struct {
 	Status        func() (api.Status, error)
 	// Stop is called once a shutdown request has succeeded.
 	Stop func()
+
+	access *accessTokens
 }
 
 // The handlers, by what their routes are about.
@@ -64,5 +68,6 @@ type (
 
 // Dialect returns the routes of /v1, which take a bearer token and send an [api.Error] whole.
 func Dialect(cfg Config) httpapi.Dialect {
+	cfg.access = &accessTokens{byDigest: map[string]accessToken{}}
 	return httpapi.Dialect{Routes: routes(&cfg), Authenticate: httpapi.Bearer, ErrorBody: func(e api.Error) any { return e }}
 }

@@ -39,7 +39,9 @@ func describe(cmd *wire.Command, req api.ExecRequest) (err error) {
 
 // exec runs a request. cmd holds its streams on the host, however they travel.
 func (h guestHandlers) exec(ctx context.Context, id string, req api.ExecRequest, cmd wire.Command) (_ api.Exit, err error) {
-	if req.Remove {
+	if req.Remove && isLimited(ctx) {
+		return api.Exit{}, errs.Invalid("an access token cannot remove its VM; leave out remove")
+	} else if req.Remove {
 		defer func() {
 			if failure := h.VMs.Remove(context.WithoutCancel(ctx), id); err == nil && !errors.Is(failure, errs.ErrNotFound) {
 				err = failure

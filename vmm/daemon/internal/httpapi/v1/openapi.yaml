@@ -18,6 +18,23 @@ paths:
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Health"}}}}
         5XX: {$ref: "#/components/responses/ServerError"}
+  /readyz:
+    get:
+      operationId: ready
+      summary: Responds with 503 while the daemon is shutting down, and needs no token
+      security: []
+      responses:
+        "200": {description: Ready, content: {application/json: {schema: {$ref: "#/components/schemas/Health"}}}}
+        4XX: {$ref: "#/components/responses/ClientError"}
+        5XX: {$ref: "#/components/responses/ServerError"}
+  /v1/events:
+    get:
+      operationId: follow
+      summary: Sends a line for each change from now on, and ends if the caller falls 4,096 behind
+      responses:
+        "200": {description: The first line has the kind begin, content: {application/jsonl: {schema: {$ref: "#/components/schemas/Change"}}}}
+        4XX: {$ref: "#/components/responses/ClientError"}
+        5XX: {$ref: "#/components/responses/ServerError"}
   /version:
     get:
       operationId: version
@@ -291,6 +308,16 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/MigrateRequest"}}}}
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Migration"}}}}
+        4XX: {$ref: "#/components/responses/ClientError"}
+        5XX: {$ref: "#/components/responses/ServerError"}
+  /v1/sandboxes/{id}/access:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: allowAccess
+      summary: Lets the holder of a token run commands, use files and read logs in this sandbox, by its whole id
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/AccessRequest"}}}}
+      responses:
+        "204": {description: Allowed}
         4XX: {$ref: "#/components/responses/ClientError"}
         5XX: {$ref: "#/components/responses/ServerError"}
   /v1/sandboxes/{id}/keep:
@@ -1287,6 +1314,19 @@ components:
       properties:
         branch: {$ref: "#/components/schemas/BranchRequest"}
         secrets: {type: array, items: {$ref: "#/components/schemas/Secret"}, description: They take the place of those of a sandbox that moves}
+    Change:
+      type: object
+      required: [kind]
+      properties:
+        kind: {type: string, description: "As in the audit log, such as sandbox.created"}
+        id: {type: string}
+        name: {type: string}
+    AccessRequest:
+      type: object
+      required: [token_sha256, ttl_secs]
+      properties:
+        token_sha256: {type: string, description: In hexadecimal}
+        ttl_secs: {type: number, format: double, description: Up to 3600}
     Pull:
       type: object
       required: [reference, missing_bytes]
@@ -1502,6 +1542,9 @@ components:
         host: {type: string, enum: [kvm, emulated]}
         host_reason: {type: string}
         runs_linux: {type: boolean}
+        cpu_vendor: {type: string}
+        cpu_features: {type: string, description: Equal for hosts that show the same features to a guest with no baseline}
+        cpu_baselines: {type: array, items: {type: string}, description: Those that a guest can have here}
         protections: {type: array, items: {$ref: '#/components/schemas/Protection'}}
         warnings: {type: array, items: {type: string}, description: 'What is missing, stray or damaged in the home and the store'}
         uptime_secs: {type: integer, format: int64}

@@ -55,7 +55,7 @@ func TestEachSchemaHasExactlyTheFieldsOfItsType(t *testing.T) {
 		api.SnapshotDetail{}, api.SnapshotRequest{}, api.Status{}, api.SuspendRequest{}, api.Suspension{},
 		api.Parcel{}, api.Part{}, api.PartsRequest{}, api.Traits{},
 		api.Verification{}, api.VerifyRequest{}, api.WindowSize{}, api.Workspace{}, api.WorkspaceRequest{},
-		api.Pull{}, api.PullRequest{}, api.ArrivalRequest{}, api.Arrival{}, api.MigrateRequest{}, api.Migration{},
+		api.Change{}, api.AccessRequest{}, api.Pull{}, api.PullRequest{}, api.ArrivalRequest{}, api.Arrival{}, api.MigrateRequest{}, api.Migration{},
 		api.StartRequest{}, api.StopRequest{}, api.RestartRequest{}, api.Folder{},
 		api.Egress{}, api.Port{}, api.UpdateRequest{}, api.RenameRequest{}, api.RateLimit{}, api.Secret{}, api.StoredSecret{}, api.SecretRequest{},
 		api.Stats{}, api.DiskUsage{}, api.KindUsage{}, api.PruneRequest{}, api.RemoveRequest{}, api.LeaseRequest{}, api.Removal{}, api.Item{},
