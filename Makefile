@@ -126,7 +126,7 @@ bench: test-setup kube
 		echo "microsandbox is left out, since it could not be fetched with npm." >&2
 	PATH='$(MSB_DIR)/package/bin':"$$PATH":/usr/sbin:/sbin ramify bench all --out bench-results
 	@if .ci/kubernetes >/dev/null; then $(SOAK) -tags outside -run '^$$' -bench Cluster -benchtime 1x ./tests/kube >bench-results/kubernetes.txt; \
-		grep '^me\|^MISSED' bench-results/kubernetes.txt; else echo "Kubernetes is left out." >&2; fi
+		grep '^me[td]\|^MISSED' bench-results/kubernetes.txt; else echo "Kubernetes is left out." >&2; fi
 
 fuzz: test-setup
 	EMUEXEC='$(CURDIR)/$(EMUEXEC)' tests/fuzz/run $(FUZZTIME) '$(CACHE)/fuzz' '$(FUZZ)'

@@ -1,17 +1,21 @@
 package api
 
 import (
+	"context"
 	"crypto/ed25519"
 	"crypto/rand"
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -19,6 +23,8 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/ramify-vmm/ramify/tests/internal/harness"
+	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/client"
 )
 
 func TestEveryRouteButHealthNeedsTheToken(t *testing.T) {
@@ -30,7 +36,7 @@ func TestEveryRouteButHealthNeedsTheToken(t *testing.T) {
 	for _, r := range append(table, row{method: "GET", path: "/nowhere"}, row{method: "PUT", path: "/version"}) {
 		request := strings.Replace(r.method, "ANY", "GET", 1) + " " + regexp.MustCompile(`\{.*?\}`).ReplaceAllString(r.path, "x")
 		want := http.StatusUnauthorized
-		if r.path == "/healthz" {
+		if r.path == "/healthz" || r.path == "/readyz" {
 			want = http.StatusOK
 		}
 		for given, headers := range map[string][]string{"": nil, token + "x": upgrade} {
@@ -89,19 +95,95 @@ func TestTLSFromTheSettingsFile(t *testing.T) {
 	}
 	home.Must("ls")
 
-	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
-	defer client.CloseIdleConnections()
-	c := caller{url: listenURL(home.Log()), token: token, client: client}
+	web := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
+	defer web.CloseIdleConnections()
+	c := caller{url: listenURL(home.Log()), token: token, client: web}
 	if !strings.HasPrefix(c.url, "https:") {
 		t.Fatalf("it listens at %q", c.url)
 	}
-	caller{url: c.url, client: client}.want(t, 401, "GET /version", "")
+	caller{url: c.url, client: web}.want(t, 401, "GET /version", "")
 	id := decode[[]object](t, c.want(t, 201, "POST /v1/sandboxes", idleWorkload))[0]["id"].(string)
 	c.want(t, 503, "POST /v1/sandboxes", idleWorkload)
 	conn := c.dial(t, "/v1/sandboxes/"+id+"/exec")
 	send(t, conn, websocket.MessageText, `{"args":["verify"]}`)
 	readUntil(t, conn, `"exit_code":0`)
 	_ = conn.CloseNow()
+
+	// A certificate counts only once its key has come too.
+	replace := func(name, content string) {
+		if err := os.WriteFile(filepath.Join(home.Dir, name), []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		web.CloseIdleConnections()
+	}
+	cert, key, roots = selfSigned(t)
+	replace("cert.pem", cert)
+	c.want(t, 200, "GET /readyz", "")
+	replace("key.pem", key)
+	web.Transport = &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}
+	c.want(t, 200, "GET /version", "")
+	if home.Host == api.HostKVM {
+		replace("token", "another-"+token)
+		c.want(t, 401, "GET /version", "")
+		c.token = "another-" + token
+	}
+	replace("token", "")
+	c.want(t, 200, "GET /version", "")
+}
+
+func TestAnAccessTokenOpensOneGuestForAWhile(t *testing.T) {
+	t.Parallel()
+	c, holder := shared.caller, shared.caller
+	holder.token = "a token of the holder's own"
+	create := func() string {
+		return decode[[]object](t, c.want(t, 201, "POST /v1/sandboxes", idleWorkload))[0]["id"].(string)
+	}
+	mine, other := "/v1/sandboxes/"+create(), "/v1/sandboxes/"+create()
+	allow := func(status int, vm string, secs float64) {
+		c.want(t, status, "POST "+vm+"/access", fmt.Sprintf(`{"token_sha256":"%x","ttl_secs":%g}`, sha256.Sum256([]byte(holder.token)), secs))
+	}
+	holder.want(t, 401, "GET "+mine, "")
+	allow(400, mine, 0)
+	allow(204, mine, 600)
+	allow(409, other, 600)
+	holder.want(t, 200, "POST "+mine+"/exec", `{"args":["verify"]}`)
+	holder.want(t, 400, "POST "+mine+"/exec", `{"args":["verify"],"remove":true}`, "cannot remove")
+	for _, request := range []string{
+		"GET " + other, "POST " + other + "/exec", "GET " + mine[:len(mine)-1], "DELETE " + mine, "PATCH " + mine,
+		"POST " + mine + "/branch", "POST " + mine + "/migrate", "POST " + mine + "/access", "GET /v1/sandboxes", "GET /v1/events",
+	} {
+		holder.want(t, 401, request, "")
+	}
+	allow(204, mine, 1e-9)
+	holder.want(t, 401, "GET "+mine, "")
+	c.want(t, 204, "DELETE "+mine, "")
+	c.want(t, 204, "DELETE "+other, "")
+}
+
+func TestAFollowerHearsOfEachChange(t *testing.T) {
+	t.Parallel()
+	c, err := client.NewRemote(client.Remote{URL: shared.url, Token: token})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
+	defer cancel()
+	var kinds []string
+	err = c.Follow(ctx, func(change api.Change) {
+		if change.Kind == api.ChangesBegin {
+			shared.want(t, 201, "POST /v1/sandboxes", `{"name":"followed","workload":"idle","memory_bytes":67108864}`)
+			shared.want(t, 204, "DELETE /v1/sandboxes/followed", "")
+		} else if change.Name == "followed" {
+			if kinds = append(kinds, change.Kind); len(kinds) == 2 {
+				cancel()
+			}
+		}
+	})
+	if !errors.Is(err, context.Canceled) || !slices.Equal(kinds, []string{"sandbox.created", "sandbox.ended"}) {
+		t.Errorf("the follower has heard %q, and ended with %v", kinds, err)
+	}
+	shared.want(t, 200, "GET /readyz", "")
 }
 
 func selfSigned(t *testing.T) (certPEM, keyPEM string, roots *x509.CertPool) {

@@ -2,6 +2,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,7 +59,7 @@ func Run(ctx context.Context, c client.WithWatch, count int, out io.Writer) (err
 		}
 	}
 	pod, first, last := median(pods), median(branches[:tenth]), median(branches[count-tenth:])
-	fmt.Fprintf(out, "median ms: a bare Pod is scheduled in %.1f, each of the first %d branches is ready in %.1f, and each of the last %[2]d of %[4]d in %[5].1f\n", pod, tenth, first, count, last)
+	fmt.Fprintf(out, "median ms: a bare Pod is scheduled in %.1f, each of the first %d branches is ready in %.1f, and each of the last %d of %d in %.1f\n", pod, tenth, first, tenth, count, last)
 	report(out, "a branch is ready / a bare Pod is scheduled", first/pod, 2)
 	report(out, fmt.Sprintf("each of %d sandboxes / each of %d", count, tenth), median(branches)/first, 1)
 	return nil
@@ -92,7 +93,7 @@ func timed[T client.Object](ctx context.Context, r run, name string, o T, list c
 	defer cancel()
 	o.SetNamespace(r.namespace)
 	o.SetName(name)
-	changes, err := r.Watch(ctx, list, client.InNamespace(r.namespace), client.MatchingFields{metav1.ObjectNameField: name})
+	changes, err := r.Watch(ctx, list, &client.ListOptions{Namespace: r.namespace, Raw: &metav1.ListOptions{ResourceVersion: "0"}}, client.MatchingFields{metav1.ObjectNameField: name})
 	if err != nil {
 		return o, 0, err
 	}
@@ -107,5 +108,5 @@ func timed[T client.Object](ctx context.Context, r run, name string, o T, list c
 			return now, time.Since(start), nil
 		}
 	}
-	return o, 0, fmt.Errorf("%s was not ready within %v: %w", name, patience, context.Cause(ctx))
+	return o, 0, fmt.Errorf("wait for %s: %w", name, cmp.Or(ctx.Err(), io.ErrUnexpectedEOF))
 }
