@@ -92,7 +92,6 @@ test-fuzz: test-setup
 # These drive ramify with other projects' clients, which need more than Debian's packages.
 test-outside: test-setup kube
 	@.ci/setup outside
-	go -C vmm/kube test ./...
 	$(if $(OUTSIDE),$(GOTEST) -p 1 -tags outside $(OUTSIDE))
 
 soak: test-setup

@@ -46,6 +46,6 @@ func TestAGrantAdmitsOneVMAndNothingElse(t *testing.T) {
 
 func TestALazyPullNeedsADigest(t *testing.T) {
 	t.Parallel()
-	shared.caller.want(t, http.StatusBadRequest, "PUT /v1/pulls", `{"reference":"localhost:1/app:latest"}`, "by digest")
-	shared.caller.want(t, http.StatusOK, "PUT /v1/pulls", `{"reference":"localhost:1/app@sha256:`+strings.Repeat("0", 64)+`"}`, `"missing_bytes":0`)
+	shared.want(t, http.StatusBadRequest, "PUT /v1/pulls", `{"reference":"localhost:1/app:latest"}`, "by digest")
+	shared.want(t, http.StatusOK, "PUT /v1/pulls", `{"reference":"localhost:1/app@sha256:`+strings.Repeat("0", 64)+`"}`, `"missing_bytes":0`)
 }

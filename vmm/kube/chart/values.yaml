@@ -16,7 +16,7 @@ port: 8889
 tokenSecret: ""
 # How long a daemon has to suspend its VMs when it is replaced.
 terminationGracePeriodSeconds: 600
-# More variables for the daemon and its controller, such as RAMIFY_LOG_FORMAT or HTTPS_PROXY.
+# More variables for the daemons and the controllers, such as RAMIFY_LOG_FORMAT or HTTPS_PROXY.
 env: {}
 
 snapshots:

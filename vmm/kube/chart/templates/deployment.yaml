@@ -19,6 +19,10 @@ spec:
         - name: controller
           image: {{ quote .Values.image }}
           command: [ramify-kube, cluster, {{ quote .Values.image }}]
+          env:
+            {{- range $name, $value := .Values.env }}
+            - {name: {{ quote $name }}, value: {{ quote $value }}}
+            {{- end }}
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           resources:
             requests: {cpu: 10m, memory: 64Mi}
