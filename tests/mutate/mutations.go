@@ -125,7 +125,7 @@ var restoring = []mutation{
 }
 
 var storing = []mutation{
-	mutate("store: sync a file before it is named", replayTests, "snapshot/durable.go", remove("err = f.Sync()")),
+	mutate("store: sync a file before it is named", replayTests, "snapshot/durable.go", replace("return f.Sync()", "return nil")),
 	mutate("store: layers durable before the manifest", replayTests, "snapshot/layertable.go", replace("return syncDir(lt.dir.path(layersDir))", "return nil")),
 	mutate("store: the manifest durable before the tag", replayTests, "snapshot/tags.go", replace("return syncDir(st.dir.path(manifestsDir))", "return nil")),
 	mutate("store: the tag durable before the response", replayTests, "snapshot/nametable.go", replace("if err = syncDir(nt.dir.path(dir)); err", "if err = nil; err")),
