@@ -31,6 +31,7 @@ func (m *Machine) startThreads() {
 			// KVM makes a vCPU that changes threads wait for an RCU grace period.
 			// The thread keeps the default scheduling policy. SCHED_IDLE would let the threads that
 			// carry a response run sooner, but any busy program could then starve the guest.
+			// SCHED_BATCH and a longer slice gain nothing.
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()
 			threads[i] = unix.Gettid()

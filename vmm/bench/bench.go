@@ -83,7 +83,7 @@ func Run(ctx context.Context, c *client.Client, suite Suite, o Options) (*Report
 func (s *session) run(ctx context.Context, suite Suite, host Host) (*Report, error) {
 	r := newReport(suite, host)
 	err := suite.measure(ctx, s, r)
-	r.Complete = err == nil
+	r.Complete, r.Seconds = err == nil, time.Since(r.Started).Seconds()
 	r.sumUp()
 	return r, err
 }

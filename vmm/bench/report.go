@@ -20,6 +20,8 @@ type Report struct {
 	Linux   bool      `json:"linux"`
 	Host    Host      `json:"host"`
 	Started time.Time `json:"started"`
+	// Seconds is how long the suite ran.
+	Seconds float64 `json:"seconds"`
 	// Complete is false if the run was interrupted or gave up. The series then
 	// hold what had been measured.
 	Complete bool `json:"complete"`

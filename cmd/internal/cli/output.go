@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
@@ -24,10 +25,11 @@ func (a *App) Show(v any, text func(w io.Writer)) error {
 	if a.JSON {
 		return a.ShowJSON(v)
 	}
-	columns := tabwriter.NewWriter(a.Stdout, 0, 0, 2, ' ', 0)
+	out := bufio.NewWriter(a.Stdout) // a tabwriter writes each cell on its own
+	columns := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	w := printable.Writer(columns)
 	text(w)
-	return errors.Join(w.Close(), columns.Flush())
+	return errors.Join(w.Close(), columns.Flush(), out.Flush())
 }
 
 // ShowJSON prints v as one line of JSON.
