@@ -144,7 +144,8 @@ func TestAnAccessTokenOpensOneGuestForAWhile(t *testing.T) {
 	}
 	holder.want(t, 401, "GET "+mine, "")
 	allow(400, mine, 0)
-	allow(204, mine, 600)
+	allow(400, mine, 3601)
+	allow(204, mine, 3600)
 	allow(409, other, 600)
 	holder.want(t, 200, "POST "+mine+"/exec", `{"args":["verify"]}`)
 	holder.want(t, 400, "POST "+mine+"/exec", `{"args":["verify"],"remove":true}`, "cannot remove")

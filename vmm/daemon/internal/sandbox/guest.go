@@ -50,17 +50,15 @@ func (s *Service) WithGuest(ctx context.Context, ref string, access Access, do f
 	inRun := func(ctx context.Context, r *run) error {
 		return do(ctx, Guest{Record: r.Read(), Instance: r.instance, Endpoint: r.endpoint, Life: r.life})
 	}
-	r, err := v.current(ctx)
-	if err == nil && r == nil && access >= ReadFiles {
-		var done bool
-		if done, err = v.withStoppedGuest(ctx, access == WriteFiles, do); !done && err == nil {
-			return v.use(ctx, inRun)
-		}
+	switch r, err := v.current(ctx); {
+	case err != nil:
 		return err
-	} else if err != nil {
-		return err
-	} else if access == Observe {
+	case access == Observe:
 		return v.inRun(ctx, r, inRun)
+	case r == nil && access >= ReadFiles:
+		if done, err := v.withStoppedGuest(ctx, access == WriteFiles, do); done || err != nil {
+			return err
+		}
 	}
 	return v.use(ctx, inRun)
 }
