@@ -22,6 +22,7 @@ import (
 
 	"github.com/coder/websocket"
 
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/tests/internal/harness"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
@@ -133,6 +134,7 @@ func TestTLSFromTheSettingsFile(t *testing.T) {
 
 func TestAnAccessTokenOpensOneGuestForAWhile(t *testing.T) {
 	t.Parallel()
+	capped.Guard(t)
 	c, holder := shared.caller, shared.caller
 	holder.token = "a token of the holder's own"
 	create := func() string {

@@ -85,7 +85,7 @@ func TestTheDocumentHasExactlyTheRoutesOfV1(t *testing.T) {
 	}
 	var served, documented []string
 	for _, r := range table {
-		if strings.HasPrefix(r.path, "/v1/") || slices.Contains([]string{"/healthz", "/version", "/metrics"}, r.path) {
+		if strings.HasPrefix(r.path, "/v1/") || slices.Contains([]string{"/healthz", "/readyz", "/version", "/metrics"}, r.path) {
 			served = append(served, r.method+" "+r.path)
 		}
 	}

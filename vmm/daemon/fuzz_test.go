@@ -100,7 +100,12 @@ func (s *fixture) send(t testing.TB, line, headers string, body []byte) (status 
 		t.Fatalf("no response: %v; panic: %s", err, httpapi.Encode(s.panics.Load()))
 	}
 	defer resp.Body.Close()
-	response, _ = io.ReadAll(resp.Body) // a download may be broken off
+	in, begin := bufio.NewReader(resp.Body), httpapi.Encode(api.Change{Kind: api.ChangesBegin})
+	if first, _ := in.Peek(len(begin)); bytes.Equal(first, begin) {
+		must(t, conn.Close()) // the daemon's changes have no end, for which closing the body would wait
+		return resp.StatusCode, first
+	}
+	response, _ = io.ReadAll(in) // a download may be broken off
 	return resp.StatusCode, response
 }
 

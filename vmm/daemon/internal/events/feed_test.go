@@ -1,8 +1,13 @@
 package events
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/ramify-vmm/ramify/tests/capped"
+)
 
 func TestAFollowerThatFallsBehindIsToldAndHoldsUpNobody(t *testing.T) {
+	capped.Guard(t)
 	var f Feed
 	slow, stop := f.Follow()
 	defer stop()

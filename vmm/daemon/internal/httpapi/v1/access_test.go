@@ -6,10 +6,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/errs"
 )
 
 func TestAccessTokensAreBoundedUntilSomeExpire(t *testing.T) {
+	capped.Guard(t)
 	tokens, valid := accessTokens{byDigest: map[string]accessToken{}}, accessToken{"vm", time.Now().Add(time.Hour)}
 	for i := range maxAccessTokens - 1 {
 		tokens.byDigest[strconv.Itoa(i)] = valid
