@@ -3,6 +3,7 @@ package migrate
 import (
 	"context"
 	"fmt"
+	"iter"
 	"sync/atomic"
 	"testing"
 
@@ -18,10 +19,28 @@ type trial struct {
 	cancel         context.CancelFunc
 }
 
+var trials atomic.Int64
+
+// eachTurn yields a trial for each turn. The number of turns varies from move to move, with its rounds and with how its
+// bytes are read, so counting up can pass over a step. It goes over the last turns again until covered reports true.
+func eachTurn(source, target *node, workload string, fault func(*trial) bool, covered func() bool) iter.Seq[*trial] {
+	const lastTurns, maxPasses = 6, 20
+	return func(yield func(*trial) bool) {
+		for turn, passes := int64(1), 0; passes < maxPasses; turn++ {
+			switch x := interrupt(source, target, workload, turn, fault); {
+			case x == nil && !covered():
+				turn, passes = max(turn-lastTurns, 0), passes+1
+			case x == nil || !yield(x):
+				return
+			}
+		}
+	}
+}
+
 // interrupt moves a new VM, and calls fault at one turn of the talk with the target. The link stays
 // down if that returns false, until [trial.settle]. It returns nil if the move has fewer turns.
 func interrupt(source, target *node, workload string, turn int64, fault func(*trial) bool) *trial {
-	name := fmt.Sprint("w", turn) // the target may not yet have freed that of the last trial
+	name := fmt.Sprint("w", trials.Add(1)) // the target may not yet have freed that of the last trial
 	source.Must("boot", "--workload", workload, "--mem", "64M", "--name", name)
 	ctx, cancel := context.WithCancel(bounded(source.T))
 	defer cancel()
@@ -89,11 +108,9 @@ func TestOneCopyIsLeftWhateverFailsAtAnyStep(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			source, target := newNode(t, harness.Workload), newNode(t, harness.Workload)
 			outcomes := map[*node]int{}
-			for turn := int64(1); ; turn++ {
-				x := interrupt(source, target, "touch:1M", turn, c.fault)
-				if x == nil {
-					break
-				}
+			// The target has another worker for each that it loses before the guest runs.
+			covered := func() bool { return (outcomes[source] > 0 || name == "the target's worker") && outcomes[target] > 0 }
+			for x := range eachTurn(source, target, "touch:1M", c.fault, covered) {
 				if c.mend != nil {
 					c.mend(x)
 				}
@@ -106,8 +123,7 @@ func TestOneCopyIsLeftWhateverFailsAtAnyStep(t *testing.T) {
 				}
 				owner.Must("rm", x.vm.Name)
 			}
-			// The target has another worker for each that it loses before the guest runs.
-			if outcomes[source] == 0 && name != "the target's worker" || outcomes[target] == 0 {
+			if !covered() {
 				t.Errorf("%d VMs stayed and %d moved", outcomes[source], outcomes[target])
 			}
 			t.Log(outcomes[source], "stayed, and", outcomes[target], "moved")
@@ -117,16 +133,14 @@ func TestOneCopyIsLeftWhateverFailsAtAnyStep(t *testing.T) {
 
 // unknownOutcome cuts the link as the target says that the VM has arrived, or as its last round sets out.
 func unknownOutcome(source, target *node, arrived bool) (name string) {
-	for turn := int64(1); ; turn++ {
-		x := interrupt(source, target, "churn:64K", turn, func(*trial) bool { return false })
-		if x == nil {
-			source.T.Fatal("no cut has left the outcome unknown")
-		}
+	for x := range eachTurn(source, target, "churn:64K", func(*trial) bool { return false }, func() bool { return false }) {
 		if source.find(x.vm.Name).MovingTo != "" && (target.find(x.vm.Name).ID != "") == arrived {
 			return x.vm.Name
 		}
 		x.settle().Must("rm", x.vm.Name)
 	}
+	source.T.Fatal("no cut has left the outcome unknown")
+	return ""
 }
 
 func TestAVMHoldsStillWhileItsOutcomeIsUnknown(t *testing.T) {
