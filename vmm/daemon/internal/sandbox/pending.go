@@ -217,8 +217,10 @@ func (p *pendingVMs) list(ctx context.Context, i int) api.Sandbox {
 	}
 	// Only a run that has begun can end, so this is the first that is heard of it.
 	cfg.History.Put(rec.HistoryEntry())
+	listed := make(chan struct{})
+	defer close(listed)
 	cfg.Events.Publish(ctx, events.Event{
-		Kind: kind, ID: rec.ID, Name: rec.Name, Origin: p.Slots[i].Origin, Pool: rec.Pool, Tag: rec.SnapshotTag, Phases: timer.Phases, Total: timer.Total(),
+		Visible: listed, Kind: kind, ID: rec.ID, Name: rec.Name, Origin: p.Slots[i].Origin, Pool: rec.Pool, Tag: rec.SnapshotTag, Phases: timer.Phases, Total: timer.Total(),
 	})
 	if r.attach(); p.existing == nil {
 		p.s.register(r.vm)

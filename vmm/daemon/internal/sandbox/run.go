@@ -118,7 +118,7 @@ func (r *run) finish(setState func(*record.Record)) {
 	if !listed {
 		return
 	}
-	r.s.announceEnd(r.s.tasks, rec, "", "")
+	r.s.announceEnd(r.s.tasks, rec, "", "", nil)
 	r.end(errNotRunning(rec))
 	if rec.Stopped() {
 		r.commitLastDisk()

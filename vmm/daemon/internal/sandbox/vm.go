@@ -192,12 +192,14 @@ func (v *vm) destroy(ctx context.Context, reason, tag string, cause error) error
 	v.disk.Unlock()
 	rec, first, err := v.Remove()
 	if first {
+		unlisted := make(chan struct{})
 		if rec.Running() {
-			v.s.announceEnd(ctx, rec, reason, tag)
+			v.s.announceEnd(ctx, rec, reason, tag, unlisted)
 		} else {
-			v.s.cfg.Events.Publish(ctx, events.Event{Kind: events.SandboxRemoved, ID: v.id, Name: rec.Name})
+			v.s.cfg.Events.Publish(ctx, events.Event{Kind: events.SandboxRemoved, ID: v.id, Name: rec.Name, Visible: unlisted})
 		}
 		v.s.vms.Remove(v.id, rec.Name)
+		close(unlisted)
 	}
 	if ports := v.idlePorts.Load(); ports != nil {
 		ports.Close()
@@ -216,11 +218,11 @@ func newMeta(r record.Record) catalog.Meta {
 }
 
 // announceEnd tells the history and the subscribers that a VM runs no more. Its record has the reason, unless one is given.
-func (s *Service) announceEnd(ctx context.Context, r record.Record, reason, tag string) {
+func (s *Service) announceEnd(ctx context.Context, r record.Record, reason, tag string, visible <-chan struct{}) {
 	e := r.HistoryEntry()
 	if reason != "" {
 		e.EndedAtUnix, e.EndReason, e.FinalTag = time.Now().Unix(), reason, tag
 	}
 	s.cfg.History.Put(e)
-	s.cfg.Events.Publish(ctx, events.Event{Kind: events.SandboxEnded, ID: r.ID, Name: r.Name, Pool: r.Pool, Reason: e.EndReason, Detail: e.EndDetail, Tag: e.FinalTag})
+	s.cfg.Events.Publish(ctx, events.Event{Kind: events.SandboxEnded, ID: r.ID, Name: r.Name, Pool: r.Pool, Reason: e.EndReason, Detail: e.EndDetail, Tag: e.FinalTag, Visible: visible})
 }
