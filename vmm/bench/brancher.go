@@ -213,9 +213,9 @@ func (st sweepPoint) again(modes ...vmm.Mode) []sweepPoint {
 // sweep times each mode at each point, that many times. Only one source exists
 // at once, since each keeps a CPU busy. So the points take turns, a few rounds
 // at a time.
-func (b *brancher) sweep(ctx context.Context, s *session, rounds int, sweepPoints []sweepPoint) error {
+func (b *brancher) sweep(ctx context.Context, s *session, rounds int, points []sweepPoint) error {
 	var trials []trial
-	for _, st := range sweepPoints {
+	for _, st := range points {
 		trials = append(trials, batched(st.at.String(), rounds, func(ctx context.Context, now int) error { return b.runBatch(ctx, st, now) }))
 	}
 	return s.rounds(ctx, "branching", batchCount(rounds), trials...)

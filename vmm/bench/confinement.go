@@ -13,12 +13,12 @@ import (
 
 const (
 	confined, unconfined = "confined", "unconfined"
-	// crowd is more children than a daemon keeps spare workers for.
-	crowd = 20
+	// manyChildren is more than a daemon keeps spare workers for.
+	manyChildren = 20
 )
 
 // Confinement branches the same guest in a daemon that confines its workers and in
-// one that does not: into one child, whose worker was made ahead, and into a crowd.
+// one that does not: into one child, whose worker was made ahead, and into many.
 // A zero setting is the host's default.
 type Confinement struct {
 	Subject
@@ -44,7 +44,7 @@ func (c *Confinement) measure(ctx context.Context, s *session, r *Report) error 
 	}
 	var checked verified
 	defer checked.report(r)
-	var singles, crowds []trial
+	var singles, fanouts []trial
 	for workers, daemon := range map[string]*session{confined: s, unconfined: free} {
 		// A guest that waits has the quickest children, and so shows the cost most.
 		base, err := c.base(ctx, daemon, waiting, 512*mib, mib)
@@ -63,7 +63,7 @@ func (c *Confinement) measure(ctx context.Context, s *session, r *Report) error 
 				return timeChildren(ctx, source, children, at("workers", workers, "children", children), r, &checked)
 			}}
 		}
-		singles, crowds = append(singles, into(1)), append(crowds, into(crowd))
+		singles, fanouts = append(singles, into(1)), append(fanouts, into(manyChildren))
 	}
 	defer func() {
 		median := func(workers string) float64 { return r.median(childTime, at("workers", workers, "children", 1)) }
@@ -72,7 +72,7 @@ func (c *Confinement) measure(ctx context.Context, s *session, r *Report) error 
 	if err := s.rounds(ctx, "branching", c.Rounds, singles...); err != nil {
 		return err
 	}
-	return s.rounds(ctx, "branching crowds", max(1, c.Rounds/10), crowds...)
+	return s.rounds(ctx, "branching into many", max(1, c.Rounds/10), fanouts...)
 }
 
 // timeChildren records the time that a branch takes for each of its children.

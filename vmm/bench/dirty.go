@@ -65,17 +65,17 @@ func (d *Dirty) measure(ctx context.Context, s *session, r *Report) error {
 	if err != nil {
 		return err
 	}
-	var sweepPoints []sweepPoint
+	var points []sweepPoint
 	add := func(pattern, base string, w memoryRange) {
 		st := sweepPoint{
 			s: s, at: at("pattern", pattern, "dirty_mib", w.bytes/mib), base: base,
 			modes: []vmm.Mode{vmm.Live, vmm.Diff}, dirty: w, endless: pattern == endless,
 		}
-		switch sweepPoints = append(sweepPoints, st); {
+		switch points = append(points, st); {
 		case st.endless:
-			sweepPoints = append(sweepPoints, st.again(st.modes...)...)
+			points = append(points, st.again(st.modes...)...)
 		case pattern == inOrder && (w.bytes == 0 || w.bytes == nearest(d.Amounts, 1000*mib)):
-			sweepPoints = append(sweepPoints, st.again(vmm.Live, vmm.Live)...)
+			points = append(points, st.again(vmm.Live, vmm.Live)...)
 		}
 	}
 	for _, amount := range d.Amounts {
@@ -94,7 +94,7 @@ func (d *Dirty) measure(ctx context.Context, s *session, r *Report) error {
 		add(endless, writer, memoryRange{bytes: d.Endless})
 	}
 	defer d.summarize(r)
-	return withBrancher(d.Subject, r, func(b *brancher) error { return b.sweep(ctx, s, d.Rounds, sweepPoints) })
+	return withBrancher(d.Subject, r, func(b *brancher) error { return b.sweep(ctx, s, d.Rounds, points) })
 }
 
 func (d *Dirty) summarize(r *Report) {

@@ -22,12 +22,12 @@ const (
 	maxChildren = 1000
 	// fanoutInUse is how much the source has written, which its children share.
 	fanoutInUse = 16 * mib
-	// scouts is how many children are made first, to learn what one costs.
-	scouts = 4
+	// sampleChildren is how many children are made first, to learn what one costs.
+	sampleChildren = 4
 	// leastChildCost is more than the daemon sets aside for a child of the usual size.
 	leastChildCost = 12 * mib
-	// sideBySide is how many children are asked or removed at a time.
-	sideBySide = 8
+	// concurrentRequests is how many children are asked or removed at a time.
+	concurrentRequests = 8
 
 	allReady    = "request until all are ready"
 	timeForEach = "time for each child"
@@ -84,15 +84,15 @@ func (f *Fanout) measure(ctx context.Context, s *session, r *Report) error {
 	if err != nil {
 		return err
 	}
-	var fanoutSource fanoutSource
-	if fanoutSource.source, err = f.resume(ctx, s, base); err != nil {
+	var from fanoutSource
+	if from.source, err = f.resume(ctx, s, base); err != nil {
 		return err
 	}
-	if fanoutSource.digest, err = fanoutSource.source.digest(ctx); err != nil {
+	if from.digest, err = from.source.digest(ctx); err != nil {
 		return err
 	}
-	defer fanoutSource.verified.report(r)
-	_, cost, err := fanoutSource.out(ctx, scouts)
+	defer from.verified.report(r)
+	_, cost, err := from.branch(ctx, sampleChildren)
 	if err != nil {
 		return err
 	}
@@ -100,7 +100,7 @@ func (f *Fanout) measure(ctx context.Context, s *session, r *Report) error {
 	if err != nil {
 		return err
 	}
-	counts, note := cutToFit(f.Counts, status.MemoryAvailableBytes-status.MemoryReserveBytes, max(leastChildCost, 2*cost.proportional/scouts))
+	counts, note := cutToFit(f.Counts, status.MemoryAvailableBytes-status.MemoryReserveBytes, max(leastChildCost, 2*cost.proportional/sampleChildren))
 	if note != "" {
 		r.Notes = append(r.Notes, note)
 	}
@@ -112,7 +112,7 @@ func (f *Fanout) measure(ctx context.Context, s *session, r *Report) error {
 			if refused {
 				return nil
 			}
-			took, cost, err := fanoutSource.out(ctx, n)
+			took, cost, err := from.branch(ctx, n)
 			if rejected, ok := errors.AsType[*api.Error](err); ok && rejected.Status == http.StatusServiceUnavailable {
 				refused, r.Notes = true, append(r.Notes, fmt.Sprintf("The daemon refused %d children: %v.", n, rejected))
 				return nil
@@ -158,8 +158,8 @@ func cutToFit(counts []int, room, each int64) (_ []int, note string) {
 		listCounts(counts[i:]), most, size.Format(each), size.Format(max(room, 0)))
 }
 
-// out makes n children, and returns how long that took and what they hold together.
-func (f *fanoutSource) out(ctx context.Context, n int) (took time.Duration, cost footprint, _ error) {
+// branch makes n children, and returns how long that took and what they hold together.
+func (f *fanoutSource) branch(ctx context.Context, n int) (took time.Duration, cost footprint, _ error) {
 	s := f.source.s
 	before, err := s.measureFootprint(ctx)
 	if err != nil {
@@ -180,7 +180,7 @@ func (f *fanoutSource) out(ctx context.Context, n int) (took time.Duration, cost
 	}
 	each := func(do func(testVM, context.Context) error) error {
 		group, ctx := errgroup.WithContext(ctx)
-		group.SetLimit(sideBySide)
+		group.SetLimit(concurrentRequests)
 		for _, id := range made.Children {
 			group.Go(func() error { return do(testVM{s, id, f.source.linux}, ctx) })
 		}

@@ -54,7 +54,7 @@ func (f FirstExec) measure(ctx context.Context, s *session, r *Report) error {
 		return err
 	}
 
-	contenders := []*timedTrial{
+	compared := []*timedTrial{
 		{name: coldBoot, run: f.inNewVM(s, f.coldBoot(), api.OriginCold)},
 		{name: resume, run: f.inNewVM(s, api.CreateRequest{SnapshotTag: plain}, api.OriginResume)},
 		{name: poolClaim, run: f.inNewVM(s, api.CreateRequest{SnapshotTag: pooled}, api.OriginPool)},
@@ -62,12 +62,12 @@ func (f FirstExec) measure(ctx context.Context, s *session, r *Report) error {
 			return timed(func() error { return f.probe(ctx, s.client, source) })
 		}},
 	}
-	err = interleave(ctx, s, contenders, f.Rounds, func() error {
+	err = interleave(ctx, s, compared, f.Rounds, func() error {
 		// This also keeps the pool's refilling out of the next trial's time.
 		_, err := s.client.AwaitPool(ctx, pooled)
 		return err
 	})
-	for _, c := range contenders {
+	for _, c := range compared {
 		r.addSeries(c.name, c.times)
 	}
 	r.addTarget(poolClaim, warmExec, atMost, 2)

@@ -57,9 +57,9 @@ func (f *Floor) prepare(_ context.Context, t *hostRun) error {
 	return nil
 }
 
-func (f *Floor) time(ctx context.Context, s *session, r *Report, contenders []*timedTrial) error {
-	err := interleave(ctx, s, contenders, f.Rounds, func() error { return nil })
-	for _, c := range contenders {
+func (f *Floor) time(ctx context.Context, s *session, r *Report, compared []*timedTrial) error {
+	err := interleave(ctx, s, compared, f.Rounds, func() error { return nil })
+	for _, c := range compared {
 		r.addSeries(c.name, c.times)
 	}
 	return err

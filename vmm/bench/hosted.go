@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/ramify-vmm/ramify/guest"
 	"github.com/ramify-vmm/ramify/guest/program"
@@ -21,8 +20,12 @@ type hostRun struct {
 	// files, tools and env are those of an [emurun.Command].
 	files, tools, env []string
 
-	suites []Suite
+	suites     []Suite
+	ownNetwork []Suite // those that run in a network namespace
 }
+
+// A networkSuite changes the network devices of the host that it runs on.
+type networkSuite interface{ configuresNetwork() }
 
 // includeLinux fetches what a Linux guest boots from, so that package guest finds
 // it in the cache on either host. The image is a built-in one, or empty for the default.
@@ -75,18 +78,18 @@ func RunHosted(ctx context.Context, suites []Suite, o Options, found func(*Repor
 		if err == nil {
 			err = suite.prepare(ctx, t)
 		}
-		if err == nil {
+		// The emulated host has its network to itself anyway.
+		if _, configures := suite.(networkSuite); err == nil && configures && onKVM {
+			t.ownNetwork = append(t.ownNetwork, suite)
+		} else if err == nil {
 			t.suites = append(t.suites, suite)
 		}
 		if !errors.Is(err, errNotHere) {
 			errs = append(errs, suiteError(suite, err))
 		}
 	}
-	// A move sets up its network, which the emulated host has to itself anyway.
-	isMove := func(s Suite) bool { _, is := s.(*Move); return is }
-	moves := slices.DeleteFunc(slices.Clone(direct.suites), func(s Suite) bool { return !isMove(s) })
-	errs = append(errs, runHere(ctx, slices.DeleteFunc(direct.suites, isMove), doctor.KVM, o, found),
-		spawn(ctx, moves, doctor.KVM, o, found, inNamespace), emulated.runEmulated(ctx, o, found))
+	errs = append(errs, runHere(ctx, direct.suites, doctor.KVM, o, found),
+		spawn(ctx, direct.ownNetwork, doctor.KVM, o, found, inNamespace), emulated.runEmulated(ctx, o, found))
 	return errors.Join(errs...)
 }
 

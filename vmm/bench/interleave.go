@@ -55,9 +55,9 @@ type timedTrial struct {
 }
 
 // interleave times each trial once a round, after prepare.
-func interleave(ctx context.Context, s *session, contenders []*timedTrial, rounds int, prepare func() error) error {
+func interleave(ctx context.Context, s *session, compared []*timedTrial, rounds int, prepare func() error) error {
 	var trials []trial
-	for _, c := range contenders {
+	for _, c := range compared {
 		trials = append(trials, trial{c.name, func(ctx context.Context) error {
 			if err := prepare(); err != nil {
 				return err

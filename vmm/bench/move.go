@@ -54,6 +54,8 @@ func (m *Move) describe() (name, about string) {
 // needsLinux is false even for Linux. Only the daemons then go to the emulated host, while the registry and the client stay here, as a user's would.
 func (*Move) needsLinux() bool { return false }
 
+func (*Move) configuresNetwork() {}
+
 func (m *Move) prepare(ctx context.Context, t *hostRun) error {
 	if m.Linux {
 		fill(t, &m.Rounds, 1, 1)

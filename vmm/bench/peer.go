@@ -92,21 +92,21 @@ func (p *Peer) prepare(ctx context.Context, t *hostRun) error {
 	return cmp.Or(p.Check(), t.includeQEMU(ctx), p.Subject.prepare(ctx, t))
 }
 
-func (p *Peer) peerCases() (peerCases []peerCase) {
+func (p *Peer) cases() (cases []peerCase) {
 	for _, memory := range p.Sizes {
-		peerCases = append(peerCases, peerCase{memory, 0, idle})
+		cases = append(cases, peerCase{memory, 0, idle})
 	}
 	if p.needsLinux() {
-		return peerCases
+		return cases
 	}
-	return append(peerCases, peerCase{p.standard(), p.InUse, unchanged}, peerCase{p.standard(), p.InUse, rewritten})
+	return append(cases, peerCase{p.standard(), p.InUse, unchanged}, peerCase{p.standard(), p.InUse, rewritten})
 }
 
 func (p *Peer) measure(ctx context.Context, s *session, r *Report) error {
 	var checked verified
 	defer checked.report(r)
 	var trials []trial
-	for _, d := range p.peerCases() {
+	for _, d := range p.cases() {
 		base, err := p.base(ctx, s, either(p.needsLinux(), waiting, spinning), d.memory, d.inUse)
 		if err != nil {
 			return err
@@ -284,10 +284,10 @@ func (p *Peer) summarize(r *Report) {
 	against := func(series string, d peerCase) float64 {
 		return r.median(series, d.at(ours)) / r.median(series, d.at(theirs))
 	}
-	for _, d := range p.peerCases() {
+	for _, d := range p.cases() {
 		r.checkTarget("live pause / QEMU's downtime, "+d.String(), against(pauseTime, d), times, lessThan, 1)
 	}
-	for _, d := range p.peerCases() {
+	for _, d := range p.cases() {
 		switch {
 		case d.memory != p.standard():
 		case p.needsLinux():
@@ -303,7 +303,7 @@ func (p *Peer) summarize(r *Report) {
 		{"pause", "ramify's live pause and QEMU's downtime", pauseTime},
 	} {
 		chart := plot.Bars{Title: c.title, Note: r.plotNote(), Value: plot.Axis{Label: "milliseconds", Log: true}, Series: []plot.BarSeries{{Name: ours}, {Name: theirs}}}
-		for _, d := range p.peerCases() {
+		for _, d := range p.cases() {
 			chart.Groups = append(chart.Groups, d.String())
 			for i, bars := range chart.Series {
 				chart.Series[i].Values = append(bars.Values, r.median(c.series, d.at(bars.Name))/1e3)

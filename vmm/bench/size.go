@@ -48,7 +48,7 @@ func (z *Size) prepare(ctx context.Context, t *hostRun) error {
 }
 
 func (z *Size) measure(ctx context.Context, s *session, r *Report) error {
-	sweepPoints, err := z.sweepPoints(ctx, s, r, onDisk)
+	points, err := z.points(ctx, s, r, onDisk)
 	if err != nil {
 		return err
 	}
@@ -57,21 +57,21 @@ func (z *Size) measure(ctx context.Context, s *session, r *Report) error {
 		if err != nil {
 			return err
 		}
-		more, err := z.sweepPoints(ctx, second, r, inTmpfs)
+		more, err := z.points(ctx, second, r, inTmpfs)
 		if err != nil {
 			return err
 		}
-		sweepPoints = append(sweepPoints, more...)
+		points = append(points, more...)
 	}
-	if len(sweepPoints) == 0 {
+	if len(points) == 0 {
 		return errors.New("the host has no room for any of the sizes; ask for smaller ones")
 	}
 	defer z.summarize(r)
-	return withBrancher(z.Subject, r, func(b *brancher) error { return b.sweep(ctx, s, z.Rounds, sweepPoints) })
+	return withBrancher(z.Subject, r, func(b *brancher) error { return b.sweep(ctx, s, z.Rounds, points) })
 }
 
-// sweepPoints stores a guest of each size that the host has room for.
-func (z *Size) sweepPoints(ctx context.Context, s *session, r *Report, store string) (sweepPoints []sweepPoint, _ error) {
+// points stores a guest of each size that the host has room for.
+func (z *Size) points(ctx context.Context, s *session, r *Report, store string) (points []sweepPoint, _ error) {
 	for _, memory := range z.Sizes {
 		// A store holds the base, the source's latest full snapshot, and the next.
 		err := s.checkRoom(ctx, either(store == inTmpfs, 3*memory, memory), 3*memory)
@@ -87,11 +87,11 @@ func (z *Size) sweepPoints(ctx context.Context, s *session, r *Report, store str
 		}
 		st := sweepPoint{s: s, at: at("memory_mib", memory/mib, "store", store), base: base, tracker: z.Tracker, modes: []vmm.Mode{vmm.Live, vmm.Diff, vmm.Full}}
 		if store == onDisk && len(z.Sizes) > 1 && (memory == nearest(z.Sizes, 256*mib) || memory == nearest(z.Sizes, 4*gib)) {
-			sweepPoints = append(sweepPoints, st.again(vmm.Live, vmm.Live)...)
+			points = append(points, st.again(vmm.Live, vmm.Live)...)
 		}
-		sweepPoints = append(sweepPoints, st)
+		points = append(points, st)
 	}
-	return sweepPoints, nil
+	return points, nil
 }
 
 func (z *Size) summarize(r *Report) {
