@@ -48,15 +48,6 @@ func pushImage(t *testing.T, reference, architecture string, settings v1.Config,
 	return last
 }
 
-func mustRefuse(r harness.CLI, want string, args ...string) {
-	r.T.Helper()
-	if result := r.Try(args...); result.Code == 0 {
-		r.T.Errorf("want an error with %q: %s", want, result)
-	} else {
-		contains(r.T, fmt.Sprint(args), result.Stderr, want)
-	}
-}
-
 func TestContainerImageBootsByItsReference(t *testing.T) {
 	t.Parallel()
 	registry := registrytest.Start(t)
@@ -78,8 +69,8 @@ func TestContainerImageBootsByItsReference(t *testing.T) {
 	runScript(r, dir, "touch f; ramify cp f "+vm.ID+":/a/f; ramify cp - "+vm.ID+":/b/f <f; ramify cp --sync . "+vm.ID+":/c; ramify cp --chown 0 f "+vm.ID+":/f")
 	runScript(r, dir, "for d in data tmp; do ramify cp --sync . "+vm.ID+":/$d; done")
 	equal(t, "the owners of copies", r.Sh(vm.ID, "echo $(stat -c %u:%g /a /a/f /b /b/f /c /c/f /data /f /tmp)"), strings.Repeat("1000:100 ", 7)+"0:0 0:0")
-	mustRefuse(r, `no user "bob"`, "cp", "--chown", "bob", dir, vm.ID+":/")
-	mustRefuse(r, `no user "bob"`, "exec", "-u", "bob", vm.ID, "--", "sh")
+	r.Fails(`no user "bob"`, "cp", "--chown", "bob", dir, vm.ID+":/")
+	r.Fails(`no user "bob"`, "exec", "-u", "bob", vm.ID, "--", "sh")
 
 	registry.Requests()
 	equal(t, "a run", r.Must("run", "--mem", smallMemory, app), "1 hello world 1000 /home/ada /srv")
@@ -104,14 +95,14 @@ func TestPullingImages(t *testing.T) {
 	layer := pushImage(t, app, "amd64", v1.Config{}, []string{"a", "first"}, []string{"b", "second"})
 	for want, corrupt := range map[string]func(http.ResponseWriter, []byte){"cut short": registrytest.Cut, "does not match": registrytest.Flip} {
 		registry.Corrupt(layer.Hex, corrupt)
-		mustRefuse(r, want, "image", "pull", app)
+		r.Fails(want, "image", "pull", app)
 	}
 	registry.Corrupt("", nil)
 	pushImage(t, app+":arm", "arm64", v1.Config{}, []string{"a", ""})
-	mustRefuse(r, `is for "linux/arm64"`, "image", "pull", app+":arm")
-	mustRefuse(r, "does not have", "image", "pull", app+":none")
-	mustRefuse(r, "is no snapshot", "snapshot", "pull", app)
-	mustRefuse(home.With(registry.Env(t, "wrong")...).For(t), "refused your login", "image", "pull", app)
+	r.Fails(`is for "linux/arm64"`, "image", "pull", app+":arm")
+	r.Fails("does not have", "image", "pull", app+":none")
+	r.Fails("is no snapshot", "snapshot", "pull", app)
+	home.With(registry.Env(t, "wrong")...).For(t).Fails("refused your login", "image", "pull", app)
 	equal(t, "the store after those", fmt.Sprint(harness.MustJSON[[]api.Image](r, "image", "ls")), fmt.Sprint([]api.Image{first}))
 
 	if second := harness.MustJSON[api.Image](r, "image", "pull", app); second.Digest == first.Digest {

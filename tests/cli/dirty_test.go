@@ -107,7 +107,7 @@ func TestDirtyReportsExactlyWhatTouchWrote(t *testing.T) {
 			r := shared.For(t)
 			args := []string{"boot", "--workload", "idle", "--mem", "64M", "--tracker", tracker}
 			if oldlinux.Lacks(hostRelease(r), tracker) {
-				mustRefuse(r, oldlinux.ErrorText, args...)
+				r.Fails(oldlinux.ErrorText, args...)
 				return
 			}
 			vm := start(r, args...)[0]

@@ -45,5 +45,5 @@ func TestFilesAreCopiedAndComparedAcrossVMsAndTags(t *testing.T) {
 	r.Must("rm", vm)
 	r.Must("suspend", child)
 	equal(t, "the changes since the branch", r.Must("diff", child, "--path", "/w"), changes)
-	mustRefuse(r, "name both sides", "diff", tag)
+	r.Fails("name both sides", "diff", tag)
 }

@@ -53,13 +53,13 @@ func TestSnapshotsTravel(t *testing.T) {
 	if sent := uploads(); sent != 2+pushed.MovedLayers || pushed.MovedLayers > pushed.Layers-3 || pushed.MovedBytes > 3<<19 {
 		t.Errorf("the child took %d uploads: %+v", sent, pushed)
 	}
-	mustRefuse(there, "is a snapshot", "image", "pull", registry.Host+"/w:parent")
-	mustRefuse(here.With(registry.Env(t, "")...).For(t), "without a login", "snapshot", "push", "child", registry.Host+"/w:child")
+	there.Fails("is a snapshot", "image", "pull", registry.Host+"/w:parent")
+	here.With(registry.Env(t, "")...).For(t).Fails("without a login", "snapshot", "push", "child", registry.Host+"/w:child")
 	there.Must("snapshot", "pull", registry.Host+"/w:parent")
 	arrived("parent")
 	equal(t, "the chunks pulled for the child", harness.MustJSON[travel.Transfer](there, "snapshot", "pull", pushed.Reference).MovedLayers, pushed.MovedLayers)
 	arrived("child")
-	mustRefuse(there, "exists", "snapshot", "pull", pushed.Reference)
+	there.Fails("exists", "snapshot", "pull", pushed.Reference)
 
 	file := filepath.Join(here.Root, "exported")
 	here.Must("snapshot", "export", "grandchild", file)
@@ -70,8 +70,8 @@ func TestSnapshotsTravel(t *testing.T) {
 	for want, data := range map[string][]byte{"cut short": whole[:len(whole)-9], "damaged": altered, "no snapshot": []byte("hello")} {
 		contains(t, "the error", there.Feed(bytes.NewReader(data), "snapshot", "import", "-").Stderr, want)
 	}
-	mustRefuse(there, "--max-size", "snapshot", "import", file, "--max-size", "1M")
-	mustRefuse(there, "no snapshot", "snapshot", "info", "grandchild")
+	there.Fails("--max-size", "snapshot", "import", file, "--max-size", "1M")
+	there.Fails("no snapshot", "snapshot", "info", "grandchild")
 	there.Must("snapshot", "import", file)
 	arrived("grandchild")
 	equal(t, "the verdict", there.Must("snapshot", "verify"), "no damage found")
@@ -179,8 +179,8 @@ func TestWarmedTemplateResumesInAnEmptyHome(t *testing.T) {
 	login := registry.Env(t, registrytest.Password)
 	here, there := shared.With(login...).For(t), harness.New(t, harness.Linux, login...)
 	vm, tag := boot(here, "--cpu", "x86-64-v2", "-e", "KEPT=yes").ID, tagFor(here, "warm")
-	mustRefuse(here, `exited with 3; the service printed "broken"`, "snapshot", "create", vm, tag, "--run", "echo broken; exit 3", "--ready", "false")
-	mustRefuse(here, "not ready within", "snapshot", "create", vm, tag, "--run", "sleep 999", "--timeout", "1s")
+	here.Fails(`exited with 3; the service printed "broken"`, "snapshot", "create", vm, tag, "--run", "echo broken; exit 3", "--ready", "false")
+	here.Fails("not ready within", "snapshot", "create", vm, tag, "--run", "sleep 999", "--timeout", "1s")
 	// The markers are made in a pipe, so that few pages of memory have them but those of the files.
 	here.Sh(vm, "fill() { yes $1 | head -n 5000 | tr b-z a-y >$2; }; fill tisfeefe-mjof /a; fill tisfeefe-mjof /dev/shm/a; fill lfqu-mjof /b; sync")
 	here.Must("snapshot", "create", vm, tagFor(here, "before"))

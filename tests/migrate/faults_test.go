@@ -149,7 +149,7 @@ func TestAVMHoldsStillWhileItsOutcomeIsUnknown(t *testing.T) {
 	wantHeld := func() {
 		t.Helper()
 		for _, args := range [][]string{{"exec", w, "--", "sum"}, {"start", w}, {"branch", w}, {"migrate", w, "--to", source.url}} {
-			source.fails("holds still", args...)
+			source.Fails("holds still", args...)
 		}
 	}
 	wantHeld()
@@ -162,7 +162,7 @@ func TestAVMHoldsStillWhileItsOutcomeIsUnknown(t *testing.T) {
 	source.Must("shutdown")
 	source.start()
 	wantHeld()
-	source.fails("holds still", "resume", w)
+	source.Fails("holds still", "resume", w)
 
 	// The target must not forget that it had the VM.
 	target.Must("start", w)
@@ -193,7 +193,7 @@ func TestAUserCanKeepAVMWhoseTargetIsGone(t *testing.T) {
 		return true
 	}))
 	<-askedTwice
-	source.fails("holds still", "exec", w, "--", "sum")
+	source.Fails("holds still", "exec", w, "--", "sum")
 	source.Must("migrate", w, "--keep")
 	source.Must("exec", w, "--", "verify", "all")
 }

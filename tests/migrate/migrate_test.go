@@ -88,22 +88,21 @@ func TestWhatCannotMoveIsRefusedAndRunsOn(t *testing.T) {
 	a.Must("boot", "--workload", "touch:1M", "--mem", "64M", "--name", "w")
 	pid := a.find("w").PID
 	b.Must("boot", "--workload", "idle", "--mem", "64M", "--name", "w")
-	a.fails("is in use there", "migrate", "w", "--to", b.url)
-	a.fails("is in use there", "migrate", "w", "--to", a.url)
+	a.Fails("is in use there", "migrate", "w", "--to", b.url)
+	a.Fails("is in use there", "migrate", "w", "--to", a.url)
 	b.Must("rename", "w", "other")
-	a.fails("limit of 1", "migrate", "w", "--to", b.url)
+	a.Fails("limit of 1", "migrate", "w", "--to", b.url)
 	b.Must("rm", "other")
-	wrong := node{CLI: a.With("RAMIFY_TOKEN=wrong").For(t)}
-	wrong.fails("token is missing or wrong", "migrate", "w", "--to", b.url)
-	a.fails("no VM", "migrate", "absent", "--to", b.url)
-	a.fails("--to", "migrate", "w")
-	a.fails("live and whole", "branch", "w", "--verify", "--to", b.url)
+	a.With("RAMIFY_TOKEN=wrong").For(t).Fails("token is missing or wrong", "migrate", "w", "--to", b.url)
+	a.Fails("no VM", "migrate", "absent", "--to", b.url)
+	a.Fails("--to", "migrate", "w")
+	a.Fails("live and whole", "branch", "w", "--verify", "--to", b.url)
 	if vm := a.find("w"); vm.PID != pid || vm.MovingTo != "" || b.find("w").ID != "" {
 		t.Errorf("the VM is %+v", vm)
 	}
 	a.Must("exec", "w", "--", "verify", "all")
 	a.Must("suspend", "w")
-	a.fails("is suspended", "migrate", "w", "--to", b.url)
+	a.Fails("is suspended", "migrate", "w", "--to", b.url)
 }
 
 func TestAVMMovesOverTLSToTheDaemonThatItTrusts(t *testing.T) {
@@ -119,8 +118,8 @@ func TestAVMMovesOverTLSToTheDaemonThatItTrusts(t *testing.T) {
 	certificate := write("CERTIFICATE", server.Certificate().Raw)
 	a, b := newNode(t, harness.Workload), newNode(t, harness.Workload, "--tls-cert", certificate, "--tls-key", write("PRIVATE KEY", key))
 	a.Must("boot", "--workload", "random:8M", "--mem", "64M", "--name", "w")
-	a.fails("certificate", "migrate", "w", "--to", "https://"+b.url)
-	a.fails("holds no certificate", "migrate", "w", "--to", "https://"+b.url, "--to-tls-ca", "/dev/null")
+	a.Fails("certificate", "migrate", "w", "--to", "https://"+b.url)
+	a.Fails("holds no certificate", "migrate", "w", "--to", "https://"+b.url, "--to-tls-ca", "/dev/null")
 	// The target's token is by default the one in the source's settings.
 	settings := filepath.Join(t.TempDir(), "settings.toml")
 	check(t, os.WriteFile(settings, fmt.Appendf(nil, "token-file = %q", filepath.Join(a.Root, "token")), 0o600))
@@ -134,7 +133,7 @@ func TestLinuxGoesOnWithItsJobsDiskAndPorts(t *testing.T) {
 	a.Must("boot", "--mem", "128M", "--name", "vm", "-p", "80", "-e", "GREETING=hello", "--secret", "KEY@api.example.com")
 	a.Sh("vm", "mkdir /www; head -c 3000000 /dev/urandom >/data; md5sum /data >/www/sum; httpd -h /www")
 	job := a.Must("exec", "-d", "vm", "--", "sh", "-c", `i=0; until [ -e /stop ]; do i=$((i+1)); echo $i $(cut -d' ' -f1 /proc/uptime); echo $i >>/log; sync; sleep 0.05; done`)
-	a.fails("--secret", "migrate", "vm", "--to", b.url)
+	a.Fails("--secret", "migrate", "vm", "--to", b.url)
 	a.Must("migrate", "vm", "--to", b.url, "--secret", "KEY@api.example.com")
 	b.Sh("vm", `test "$GREETING" = hello; test -n "$KEY"; test "$(hostname)" = vm`)
 	back := harness.MustJSON[api.Migration](b.With("KEY=another").For(t), "migrate", "vm", "--to", a.url, "--secret", "KEY@api.example.com")
@@ -156,7 +155,7 @@ func TestLinuxGoesOnWithItsJobsDiskAndPorts(t *testing.T) {
 	}
 
 	a.Must("boot", "--mem", "128M", "--name", "mounted", "-v", t.TempDir()+":/work")
-	a.fails("cannot follow", "migrate", "mounted", "--to", b.url)
+	a.Fails("cannot follow", "migrate", "mounted", "--to", b.url)
 }
 
 // wantNoGap returns how many lines a job has printed. Each has its number and then clocks, none of which may go back.

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -121,13 +120,6 @@ func (n *node) find(name string) api.Sandbox {
 		check(n.T, err)
 	}
 	return vm
-}
-
-func (n *node) fails(phrase string, args ...string) {
-	n.T.Helper()
-	if r := n.Try(args...); r.Code == 0 || !strings.Contains(r.Stderr, phrase) {
-		n.T.Fatalf("want a failure with %q: %v", phrase, r)
-	}
 }
 
 func sent(m api.Migration) (bytes int64) {

@@ -10,24 +10,17 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
-func fails(c harness.CLI, phrase string, args ...string) {
-	c.T.Helper()
-	if r := c.Try(args...); r.Code == 0 || !strings.Contains(r.Stderr, phrase) {
-		c.T.Fatalf("want a failure with %q: %v", phrase, r)
-	}
-}
-
 func TestASnapshotIsPushedAndPulledWholeThroughCuts(t *testing.T) {
 	s := newServer(t)
 	a, b := harness.New(t, harness.Workload, s.env(registrytest.Password)...), harness.New(t, harness.Workload, s.env(registrytest.Password)...)
 	ref := s.host() + "/team/w:1"
 	a.Must("boot", "--workload", "touch:48M", "--mem", "128M", "--name", "w")
 	a.Must("snapshot", "create", "w", "t")
-	fails(a.With(s.env("wrong")...).For(t), "refused your login", "snapshot", "push", "t", ref)
+	a.With(s.env("wrong")...).For(t).Fails("refused your login", "snapshot", "push", "t", ref)
 	a.Must("snapshot", "push", "t", ref)
 	pushCuts := s.cuts.Load()
-	fails(b.With("SSL_CERT_FILE=/dev/null").For(t), "is not trusted", "snapshot", "pull", ref)
-	fails(b.With(s.env("")...).For(t), "docker login", "resume", ref)
+	b.With("SSL_CERT_FILE=/dev/null").For(t).Fails("is not trusted", "snapshot", "pull", ref)
+	b.With(s.env("")...).For(t).Fails("docker login", "resume", ref)
 	b.Must("snapshot", "pull", ref)
 	if pushCuts == 0 || s.cuts.Load() == pushCuts {
 		t.Errorf("%d of %d cuts met the push", pushCuts, s.cuts.Load())
@@ -75,8 +68,8 @@ func TestLinuxRunsFromARegistryThatComesAndGoes(t *testing.T) {
 		t.Fatalf("the tag is %+v, with %+v", tag, tag.Pull)
 	}
 	awaitListed(b, "to pull: "+s.host()+" responded with an error (410")
-	fails(b, "still in its registry", "snapshot", "create", "vm", "early")
-	fails(b, "still in its registry", "snapshot", "export", "t", "/dev/null")
+	b.Fails("still in its registry", "snapshot", "create", "vm", "early")
+	b.Fails("still in its registry", "snapshot", "export", "t", "/dev/null")
 	b.Must("branch", "vm", "--name", "child")
 	b.Must("suspend", "child")
 	b.Must("snapshot", "rm", "t")

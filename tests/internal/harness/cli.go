@@ -82,6 +82,14 @@ func (c CLI) Must(args ...string) string {
 	return text
 }
 
+// Fails runs a command that must fail, with phrase in its standard error.
+func (c CLI) Fails(phrase string, args ...string) {
+	c.T.Helper()
+	if r := c.Try(args...); r.Code == 0 || !strings.Contains(r.Stderr, phrase) {
+		c.T.Fatalf("want a failure with %q: %v", phrase, r)
+	}
+}
+
 // Sh is Must for a shell script in a Linux VM. The script ends at its first failure.
 func (c CLI) Sh(vm, script string) string {
 	c.T.Helper()
