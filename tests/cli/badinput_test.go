@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -229,8 +228,7 @@ func TestLateGuestLeavesNoWorker(t *testing.T) {
 func TestKVMWithoutTheRightToIt(t *testing.T) {
 	t.Parallel()
 	r := harness.New(t, harness.Workload, "RAMIFY_HOST=kvm")
-	ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
-	defer cancel()
+	ctx := harness.Context(t)
 	var user syscall.SysProcAttr
 	if os.Geteuid() == 0 {
 		const nobody = 65534

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bytes"
-	"context"
 	"crypto/md5"
 	"errors"
 	"fmt"
@@ -89,8 +88,7 @@ func TestStreamGoesOnThroughABranch(t *testing.T) {
 	t.Parallel()
 	r := shared.For(t)
 	vm := boot(r)
-	ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
-	defer cancel()
+	ctx := harness.Context(t)
 
 	cat := r.Command(ctx, "exec", "-i", vm.ID, "--", "cat")
 	stdin, inErr := cat.StdinPipe()

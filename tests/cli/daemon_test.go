@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"io/fs"
@@ -18,9 +17,7 @@ import (
 
 func serve(r harness.CLI, args ...string) *harness.Daemon {
 	r.T.Helper()
-	ctx, cancel := context.WithTimeout(r.T.Context(), harness.Timeout)
-	defer cancel()
-	d, err := r.Serve(ctx, nil, args...)
+	d, err := r.Serve(harness.Context(r.T), nil, args...)
 	if err != nil {
 		r.T.Fatal(err)
 	}

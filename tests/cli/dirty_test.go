@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"encoding/json"
 	"os"
 	"os/exec"
@@ -43,9 +42,7 @@ type watch struct {
 
 // startWatch returns once the watch has begun.
 func startWatch(r harness.CLI, args ...string) *watch {
-	ctx, cancel := context.WithTimeout(r.T.Context(), harness.Timeout)
-	r.T.Cleanup(cancel)
-	cmd := r.Command(ctx, append([]string{"dirty", "--json", "--interval", "100ms"}, args...)...)
+	cmd := r.Command(harness.Context(r.T), append([]string{"dirty", "--json", "--interval", "100ms"}, args...)...)
 	cmd.Stderr = r.T.Output()
 	stdout, err := cmd.StdoutPipe()
 	if err == nil {

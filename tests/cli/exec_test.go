@@ -3,7 +3,6 @@ package cli
 import (
 	"bufio"
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -94,9 +93,7 @@ func awaitReaping(r harness.CLI, vm, pid string) {
 }
 
 func checkInterrupt(t *testing.T, r harness.CLI, vm string) {
-	ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
-	defer cancel()
-	cmd := r.Command(ctx, "exec", vm, "--", "sh", "-c", "echo $$; exec sleep 9999")
+	cmd := r.Command(harness.Context(t), "exec", vm, "--", "sh", "-c", "echo $$; exec sleep 9999")
 	stdout, err := cmd.StdoutPipe()
 	if err := errors.Join(err, cmd.Start()); err != nil {
 		t.Fatal(err)

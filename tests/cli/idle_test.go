@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"net"
 	"testing"
 
@@ -15,8 +14,7 @@ func TestUseWakesAnIdleVM(t *testing.T) {
 	vm := boot(r, "-p", "80", "--idle", "1s")
 	r.Sh(vm.ID, "mkdir /www; echo awake >/www/state; httpd -h /www")
 	awaitIdle := func() {
-		ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
-		defer cancel()
+		ctx := harness.Context(t)
 		c := r.Client()
 		defer c.Close()
 		// To follow it would be to use it.

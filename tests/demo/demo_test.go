@@ -29,10 +29,8 @@ func TestPartsShowTheirFigures(t *testing.T) {
 			`(?s)ok: 5120 pages.*` + host + ` +full +` + time + `\n +live +` + time + `, which is \d+ times shorter`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
-			defer cancel()
 			var out strings.Builder
-			if err := perform(ctx, &out, c.kind, c.play); err != nil || !regexp.MustCompile(c.want).MatchString(out.String()) {
+			if err := perform(harness.Context(t), &out, c.kind, c.play); err != nil || !regexp.MustCompile(c.want).MatchString(out.String()) {
 				t.Errorf("the error is %v, and the output should match %s\n%s", err, c.want, &out)
 			}
 		})

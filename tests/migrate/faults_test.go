@@ -42,7 +42,7 @@ func eachTurn(source, target *node, workload string, fault func(*trial) bool, co
 func interrupt(source, target *node, workload string, turn int64, fault func(*trial) bool) *trial {
 	name := fmt.Sprint("w", trials.Add(1)) // the target may not yet have freed that of the last trial
 	source.Must("boot", "--workload", workload, "--mem", "64M", "--name", name)
-	ctx, cancel := context.WithCancel(bounded(source.T))
+	ctx, cancel := context.WithCancel(harness.Context(source.T))
 	defer cancel()
 	x := &trial{source, target, source.find(name), source.Must("exec", name, "--", "sum"), cancel}
 	var turns atomic.Int64
@@ -71,7 +71,7 @@ func (x *trial) settle() *node {
 	t.Helper()
 	x.target.onTurn.Store(nil)
 	// A rename waits for any move that is under way, and is refused while the VM holds still.
-	for ctx := bounded(t); ; check(t, ctx.Err()) {
+	for ctx := harness.Context(t); ; check(t, ctx.Err()) {
 		if _, err := x.source.api.Rename(ctx, x.vm.Name, x.vm.Name); err == nil && x.source.find(x.vm.Name).MovingTo == "" || x.source.find(x.vm.Name).ID == "" {
 			break
 		}
@@ -171,7 +171,7 @@ func TestAVMHoldsStillWhileItsOutcomeIsUnknown(t *testing.T) {
 	target.daemon.Kill()
 	target.start()
 	target.onTurn.Store(nil)
-	for ctx := bounded(t); source.find(w).ID != ""; check(t, ctx.Err()) {
+	for ctx := harness.Context(t); source.find(w).ID != ""; check(t, ctx.Err()) {
 		if vm := source.find(w); vm.ID != "" && vm.MovingTo == "" {
 			t.Fatalf("the source has kept %+v", vm)
 		}

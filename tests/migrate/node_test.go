@@ -2,7 +2,6 @@
 package migrate
 
 import (
-	"context"
 	"errors"
 	"net"
 	"os"
@@ -24,12 +23,6 @@ func check(t testing.TB, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-}
-
-func bounded(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
-	t.Cleanup(cancel)
-	return ctx
 }
 
 // A node is a daemon behind a relay, which keeps its URL when the daemon is restarted.
@@ -66,7 +59,7 @@ func newNode(t *testing.T, kind harness.Kind, args ...string) *node {
 
 func (n *node) start() {
 	var err error
-	n.daemon, err = n.Serve(bounded(n.T), nil, n.args...)
+	n.daemon, err = n.Serve(harness.Context(n.T), nil, n.args...)
 	check(n.T, err)
 	n.address.Store(new(regexp.MustCompile(`127\.0\.0\.1:[1-9]\d*`).FindString(n.daemon.Stderr())))
 }
@@ -115,7 +108,7 @@ func (n *node) move(vm string, to *node) api.Migration {
 // find returns a VM with no id if there is none.
 func (n *node) find(name string) api.Sandbox {
 	n.T.Helper()
-	vm, err := n.api.Sandbox(bounded(n.T), name)
+	vm, err := n.api.Sandbox(harness.Context(n.T), name)
 	if refused, ok := errors.AsType[*api.Error](err); !ok || refused.Code != api.CodeNotFound {
 		check(n.T, err)
 	}

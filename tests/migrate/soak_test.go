@@ -45,7 +45,7 @@ func TestSoakLinuxMovesUnderLoadOnEveryDevice(t *testing.T) {
 	for range moves {
 		select {
 		case <-fetched:
-		case <-bounded(t).Done():
+		case <-harness.Context(t).Done():
 			t.Fatal("the guest has stopped fetching:", from.Try("job", "logs", "vm", job))
 		}
 		m := from.move("vm", to)

@@ -1,7 +1,6 @@
 package registry
 
 import (
-	"context"
 	"strings"
 	"testing"
 
@@ -39,8 +38,7 @@ func TestASnapshotIsPushedAndPulledWholeThroughCuts(t *testing.T) {
 // awaitListed returns the line of ls that has a phrase. No event says that a pull has stalled.
 func awaitListed(c harness.CLI, phrase string) string {
 	c.T.Helper()
-	ctx, cancel := context.WithTimeout(c.T.Context(), harness.Timeout)
-	defer cancel()
+	ctx := harness.Context(c.T)
 	for {
 		list := c.Must("ls")
 		if strings.Contains(list, phrase) {

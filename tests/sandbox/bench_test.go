@@ -37,7 +37,7 @@ func TestBenchLeavesTheUsersThingsAlone(t *testing.T) {
 		"cold boot,count,2", "resume,count,2", "pool claim / warm exec,met,")
 	equal(t, "what the user has", userState(), before)
 
-	cmd := r.Command(bounded(t), line("bench load %s -n 1000000 -c 8", idleGuest)...)
+	cmd := r.Command(harness.Context(t), line("bench load %s -n 1000000 -c 8", idleGuest)...)
 	var report strings.Builder
 	cmd.Stdout = &report
 	stderr, err := cmd.StderrPipe()

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ramify-vmm/ramify/tests/internal/harness"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
 )
@@ -14,7 +15,7 @@ import (
 // These tests cover the client's calls that no command makes.
 
 func TestTheClientDescribesTheDaemon(t *testing.T) {
-	r, ctx := workload(t), bounded(t)
+	r, ctx := workload(t), harness.Context(t)
 	r.Must(line("pool create p %s --warm 1", idleGuest)...)
 	c := r.Client()
 	defer c.Close()
@@ -37,7 +38,7 @@ func TestTheClientDescribesTheDaemon(t *testing.T) {
 }
 
 func TestTheClientKeepsAWorkspace(t *testing.T) {
-	r, ctx := workload(t), bounded(t)
+	r, ctx := workload(t), harness.Context(t)
 	r.Must("suspend", r.Must(line("boot %s", idleGuest)...), "--tag", "base")
 	c := r.Client()
 	defer c.Close()
@@ -61,7 +62,7 @@ func TestTheClientKeepsAWorkspace(t *testing.T) {
 }
 
 func TestTheClientReadsDirectories(t *testing.T) {
-	r, ctx := linux(t), bounded(t)
+	r, ctx := linux(t), harness.Context(t)
 	r.Sh(linuxVM, "mkdir /listed; echo four >/listed/file")
 	c := r.Client()
 	defer c.Close()

@@ -42,7 +42,7 @@ func TestHistoryTellsWhyEachEnded(t *testing.T) {
 	r.Try("logs", "-f", brief) // returns when the VM ends, or fails if it has
 	r.Must(line("boot %s -l fate=timer --name unused --idle 300ms", idleGuest)...)
 	// To follow this one would be to use it.
-	for ctx := bounded(t); harness.MustJSON[[]api.Sandbox](r, "ls")[0].State != api.StateSuspended; check(t, ctx.Err()) {
+	for ctx := harness.Context(t); harness.MustJSON[[]api.Sandbox](r, "ls")[0].State != api.StateSuspended; check(t, ctx.Err()) {
 	}
 	r.Must(line("run %s --name once --ttl 2d -- verify", idleGuest)...)
 	r.Must("shutdown") // waits for what is under way, and the history outlasts it

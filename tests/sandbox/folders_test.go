@@ -89,7 +89,7 @@ var slowPOSIX = flag.Bool("slow-posix", false, "also run the case of posixtest t
 
 func TestAFolderBehavesAsPOSIXSays(t *testing.T) {
 	r, work := linux(t), newFolder(t)
-	build := exec.CommandContext(bounded(t), "go", "build", "-ldflags=-s", "-o", work, "../internal/posixtest")
+	build := exec.CommandContext(harness.Context(t), "go", "build", "-ldflags=-s", "-o", work, "../internal/posixtest")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
@@ -116,7 +116,7 @@ func TestAFolderBehavesAsPOSIXSays(t *testing.T) {
 func TestGitAndABuildWorkInAFolder(t *testing.T) {
 	r, work := linux(t), newFolder(t, "main.c", "int main(void) { return 42; }\n")
 	git := func(args ...string) string {
-		out, err := exec.CommandContext(bounded(t), "git", append(line("-C %s -c user.name=a -c user.email=a@localhost", work), args...)...).Output()
+		out, err := exec.CommandContext(harness.Context(t), "git", append(line("-C %s -c user.name=a -c user.email=a@localhost", work), args...)...).Output()
 		check(t, err)
 		return string(out)
 	}
@@ -146,7 +146,7 @@ func TestOverTCPAFolderMustBeAllowed(t *testing.T) {
 	server := workload(t)
 	allowed, other := newFolder(t), newFolder(t)
 	check(t, os.Symlink(other, allowed+"/link"))
-	d, err := server.Serve(bounded(t), nil, "--listen", "127.0.0.1:0", "--no-auth", "--allow-path", allowed)
+	d, err := server.Serve(harness.Context(t), nil, "--listen", "127.0.0.1:0", "--no-auth", "--allow-path", allowed)
 	check(t, err)
 	url := "http://" + regexp.MustCompile(`127\.0\.0\.1:[1-9]\d*`).FindString(d.Stderr())
 	server.Must(line("boot %s --name w", idleGuest)...)

@@ -67,12 +67,6 @@ func workload(t *testing.T) harness.CLI {
 // line splits a command line that needs no quotes.
 func line(format string, args ...any) []string { return strings.Fields(fmt.Sprintf(format, args...)) }
 
-func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
-	t.Cleanup(cancel)
-	return ctx
-}
-
 func check(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {

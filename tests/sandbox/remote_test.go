@@ -36,7 +36,7 @@ func TestCommandsReachADaemonOverTLS(t *testing.T) {
 	writeCertificate(t, file("cert"), file("key"))
 	token := rand.Text()
 	check(t, errors.Join(os.WriteFile(file("token"), []byte(token+"\r\n"), 0o600), os.WriteFile(file("wrong"), []byte(rand.Text()), 0o600)))
-	d, err := server.Serve(bounded(t), nil,
+	d, err := server.Serve(harness.Context(t), nil,
 		"--listen", "127.0.0.1:0", "--token-file", file("token"), "--tls-cert", file("cert"), "--tls-key", file("key"))
 	check(t, err)
 	address := regexp.MustCompile(`127\.0\.0\.1:[1-9]\d*`).FindString(d.Stderr())

@@ -33,7 +33,7 @@ func startInTerminal(t *testing.T, r harness.CLI, args ...string) *terminalUser 
 	check(t, err)
 	defer inner.Close()
 	t.Cleanup(func() { _ = outer.Close() })
-	s := &terminalUser{t: t, cmd: r.Command(bounded(t), args...), pty: outer, screen: bufio.NewReader(outer)}
+	s := &terminalUser{t: t, cmd: r.Command(harness.Context(t), args...), pty: outer, screen: bufio.NewReader(outer)}
 	s.resize(100, 30)
 	s.modes = s.currentModes()
 	s.cmd.Stdin, s.cmd.Stdout, s.cmd.Stderr = inner, inner, inner
@@ -146,7 +146,7 @@ func TestTheConsoleIsFollowedWithoutItsControlCodes(t *testing.T) {
 }
 
 func TestASignalReachesACommandWithoutATerminal(t *testing.T) {
-	cmd := linux(t).Command(bounded(t), "exec", linuxVM, "--", "sh", "-c", "echo ready; exec sleep 9999")
+	cmd := linux(t).Command(harness.Context(t), "exec", linuxVM, "--", "sh", "-c", "echo ready; exec sleep 9999")
 	stdout, err := cmd.StdoutPipe()
 	check(t, errors.Join(err, cmd.Start()))
 	_, err = bufio.NewReader(stdout).ReadString('\n')

@@ -14,7 +14,7 @@ import (
 func TestBackgroundCommandsAreReplayedFollowedAndKilled(t *testing.T) {
 	r := linux(t)
 	job := r.Must("exec", "-d", "-e", "WORD=one", linuxVM, "--", "sh", "-c", "mkfifo /job; echo $WORD $KEPT; cat /job >&2; exit 3")
-	follower := r.Command(bounded(t), "job", "logs", "-f", linuxVM, job)
+	follower := r.Command(harness.Context(t), "job", "logs", "-f", linuxVM, job)
 	pipe, err := follower.StdoutPipe()
 	check(t, errors.Join(err, follower.Start()))
 	followed := bufio.NewReader(pipe)
@@ -52,7 +52,7 @@ func TestAChildKeepsTheInterpreterAndTheEnvironment(t *testing.T) {
 
 func TestTheClientsExampleRuns(t *testing.T) {
 	r := linux(t)
-	result, err := harness.Collect(exec.CommandContext(bounded(t), "go", "run", "../../vmm/client/example", r.Socket()))
+	result, err := harness.Collect(exec.CommandContext(harness.Context(t), "go", "run", "../../vmm/client/example", r.Socket()))
 	check(t, err)
 	if result.Code != 0 || strings.Count(result.Stdout, "hello from ") != 2 {
 		t.Error(result)

@@ -13,6 +13,13 @@ const Timeout = 10 * time.Minute
 
 const logLines = 30
 
+// Context returns a context that ends with the test, or after [Timeout].
+func Context(t testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), Timeout)
+	t.Cleanup(cancel)
+	return ctx
+}
+
 // A CLI is one test's view of a home. Its own methods end the test when they
 // fail, so only the test's goroutine may call them.
 type CLI struct {
