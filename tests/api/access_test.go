@@ -2,15 +2,11 @@ package api
 
 import (
 	"context"
-	"crypto/ed25519"
-	"crypto/rand"
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -18,7 +14,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/coder/websocket"
 
@@ -191,14 +186,14 @@ func TestAFollowerHearsOfEachChange(t *testing.T) {
 
 func selfSigned(t *testing.T) (certPEM, keyPEM string, roots *x509.CertPool) {
 	t.Helper()
-	public, private, badKey := ed25519.GenerateKey(nil)
-	template := &x509.Certificate{NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{{127, 0, 0, 1}}}
-	cert, badCert := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	key, err := x509.MarshalPKCS8PrivateKey(private)
-	if err := errors.Join(badKey, badCert, err); err != nil {
+	certFile, keyFile := filepath.Join(t.TempDir(), "cert"), filepath.Join(t.TempDir(), "key")
+	err := harness.WriteCertificate(certFile, keyFile)
+	cert, certErr := os.ReadFile(certFile)
+	key, keyErr := os.ReadFile(keyFile)
+	if err := errors.Join(err, certErr, keyErr); err != nil {
 		t.Fatal(err)
 	}
-	certPEM, roots = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})), x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(certPEM))
-	return certPEM, string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})), roots
+	roots = x509.NewCertPool()
+	roots.AppendCertsFromPEM(cert)
+	return string(cert), string(key), roots
 }

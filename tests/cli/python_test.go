@@ -3,7 +3,6 @@ package cli
 import (
 	"archive/zip"
 	"bytes"
-	"context"
 	"fmt"
 	"io"
 	"net"
@@ -95,10 +94,7 @@ func TestInstalledServerIsBranchedDuringADownload(t *testing.T) {
 	}
 	equal(t, "a child's package", r.Sh(b.Children[4], dropCaches+"cat /usr/lib/python3/dist-packages/counter.py"), strings.TrimSuffix(counterSource, "\n"))
 
-	overSocket := http.Client{Timeout: harness.Timeout, Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
-		return net.Dial("unix", r.Socket())
-	}}}
-	preview, err := overSocket.Get("http://localhost/sandboxes/" + b.Children[0] + "/preview/8000/")
+	preview, err := r.HTTP().Get("http://localhost/sandboxes/" + b.Children[0] + "/preview/8000/")
 	succeed(t, err)
 	defer preview.Body.Close()
 	visit, err := io.ReadAll(preview.Body)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -116,10 +115,7 @@ func TestClosesAndResetsKeepTheirMeaning(t *testing.T) {
 	contains(t, "a download from the published port", fmt.Sprint(err), "reset")
 	equal(t, "what the guest's server saw", r.Sh(vm.ID, "cat /tmp/heard"), "reset")
 
-	overSocket := http.Client{Timeout: harness.Timeout, Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
-		return net.Dial("unix", r.Socket())
-	}}}
-	if preview, err := overSocket.Get("http://localhost/sandboxes/" + vm.ID + "/preview/8000/cut"); err == nil {
+	if preview, err := r.HTTP().Get("http://localhost/sandboxes/" + vm.ID + "/preview/8000/cut"); err == nil {
 		defer preview.Body.Close()
 		if body, err := io.ReadAll(preview.Body); err == nil && !strings.Contains(string(body), "reset") {
 			t.Errorf("a cut preview looks whole: %s", body)

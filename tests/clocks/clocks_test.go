@@ -5,7 +5,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -72,10 +71,8 @@ func probePath(t *testing.T) string {
 		return path
 	}
 	path := filepath.Join(t.TempDir(), "probe")
-	build := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s", "-o", path, "./probe")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if out, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("building the probe: %v\n%s", err, out)
+	if err := harness.BuildForGuest(t.Context(), path, "./probe"); err != nil {
+		t.Fatal(err)
 	}
 	return path
 }

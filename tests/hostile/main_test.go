@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -48,10 +47,8 @@ func run(m *testing.M) (err error) {
 	}
 	defer func() { err = errors.Join(err, home.Close()) }()
 	rogue := filepath.Join(home.Root, "rogue")
-	build := exec.CommandContext(ctx, "go", "build", "-ldflags=-s", "-o", rogue, "./rogue")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if out, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("build the rogue: %w\n%s", err, out)
+	if err := harness.BuildForGuest(ctx, rogue, "./rogue"); err != nil {
+		return err
 	}
 	for _, command := range [][]string{
 		{"boot", "--name", "bystander", "--cold", "--mem", fmt.Sprint(memory >> 20), "--disk", fmt.Sprint(disk >> 20)},

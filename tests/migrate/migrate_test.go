@@ -1,13 +1,10 @@
 package migrate
 
 import (
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -106,17 +103,9 @@ func TestWhatCannotMoveIsRefusedAndRunsOn(t *testing.T) {
 }
 
 func TestAVMMovesOverTLSToTheDaemonThatItTrusts(t *testing.T) {
-	server := httptest.NewTLSServer(nil)
-	server.Close()
-	key, err := x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey)
-	check(t, err)
-	write := func(kind string, data []byte) string {
-		file := filepath.Join(t.TempDir(), "file.pem")
-		check(t, os.WriteFile(file, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: data}), 0o600))
-		return file
-	}
-	certificate := write("CERTIFICATE", server.Certificate().Raw)
-	a, b := newNode(t, harness.Workload), newNode(t, harness.Workload, "--tls-cert", certificate, "--tls-key", write("PRIVATE KEY", key))
+	certificate, key := filepath.Join(t.TempDir(), "cert.pem"), filepath.Join(t.TempDir(), "key.pem")
+	check(t, harness.WriteCertificate(certificate, key))
+	a, b := newNode(t, harness.Workload), newNode(t, harness.Workload, "--tls-cert", certificate, "--tls-key", key)
 	a.Must("boot", "--workload", "random:8M", "--mem", "64M", "--name", "w")
 	a.Fails("certificate", "migrate", "w", "--to", "https://"+b.url)
 	a.Fails("holds no certificate", "migrate", "w", "--to", "https://"+b.url, "--to-tls-ca", "/dev/null")

@@ -6,7 +6,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"regexp"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -61,7 +60,7 @@ func (n *node) start() {
 	var err error
 	n.daemon, err = n.Serve(harness.Context(n.T), nil, n.args...)
 	check(n.T, err)
-	n.address.Store(new(regexp.MustCompile(`127\.0\.0\.1:[1-9]\d*`).FindString(n.daemon.Stderr())))
+	n.address.Store(new(n.daemon.Address()))
 }
 
 func (n *node) relay(from net.Conn) {

@@ -89,11 +89,7 @@ var slowPOSIX = flag.Bool("slow-posix", false, "also run the case of posixtest t
 
 func TestAFolderBehavesAsPOSIXSays(t *testing.T) {
 	r, work := linux(t), newFolder(t)
-	build := exec.CommandContext(harness.Context(t), "go", "build", "-ldflags=-s", "-o", work, "../internal/posixtest")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if out, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, out)
-	}
+	check(t, harness.BuildForGuest(harness.Context(t), work, "../internal/posixtest"))
 	bootWithFolders(t, r, "posix", work+":/work")
 	args := line("exec -w /work posix -- ./posixtest -test.v")
 	if !*slowPOSIX {
@@ -148,7 +144,7 @@ func TestOverTCPAFolderMustBeAllowed(t *testing.T) {
 	check(t, os.Symlink(other, allowed+"/link"))
 	d, err := server.Serve(harness.Context(t), nil, "--listen", "127.0.0.1:0", "--no-auth", "--allow-path", allowed)
 	check(t, err)
-	url := "http://" + regexp.MustCompile(`127\.0\.0\.1:[1-9]\d*`).FindString(d.Stderr())
+	url := "http://" + d.Address()
 	server.Must(line("boot %s --name w", idleGuest)...)
 	// The workload guest can mount nothing, which is the next check after this one.
 	const admitted, refused = "the workload guest has no files", "the daemon reads only in"

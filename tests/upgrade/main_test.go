@@ -3,12 +3,10 @@
 package upgrade
 
 import (
-	"context"
 	"encoding/json"
 	"flag"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"path/filepath"
 	"reflect"
@@ -52,13 +50,10 @@ func oldHome(t *testing.T, kind harness.Kind) home {
 // request sends "METHOD PATH" to the daemon, and decodes the response, which must be a success.
 func (h home) request(route, body string) (decoded any) {
 	h.T.Helper()
-	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(h.Dir, "ramify.sock"))
-	}}
 	method, path, _ := strings.Cut(route, " ")
 	req, err := http.NewRequestWithContext(h.T.Context(), method, "http://ramify"+path, strings.NewReader(body))
 	must(h.T, err)
-	resp, err := transport.RoundTrip(req)
+	resp, err := h.HTTP().Do(req)
 	must(h.T, err)
 	defer resp.Body.Close()
 	text, err := io.ReadAll(resp.Body)

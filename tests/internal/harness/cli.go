@@ -2,6 +2,7 @@ package harness
 
 import (
 	"context"
+	"encoding/json"
 	"io"
 	"strings"
 	"testing"
@@ -63,7 +64,7 @@ func (c CLI) Feed(stdin io.Reader, args ...string) Result {
 	c.T.Helper()
 	ctx, cancel := c.context()
 	defer cancel()
-	r, err := c.Run(ctx, stdin, args...)
+	r, err := c.run(ctx, stdin, args...)
 	if err != nil {
 		c.T.Fatal(err)
 	}
@@ -104,13 +105,11 @@ func (c CLI) Sh(vm, script string) string {
 }
 
 // MustJSON runs a command that must succeed with --json, and decodes its output.
-func MustJSON[T any](c CLI, args ...string) T {
+func MustJSON[T any](c CLI, args ...string) (v T) {
 	c.T.Helper()
-	ctx, cancel := c.context()
-	defer cancel()
-	v, err := JSON[T](ctx, c.Home, args...)
-	if err != nil {
-		c.T.Fatal(err)
+	text := c.Must(append([]string{"--json"}, args...)...)
+	if err := json.Unmarshal([]byte(text), &v); err != nil {
+		c.T.Fatalf("ramify --json %q printed %.2000q: %v", args, text, err)
 	}
 	return v
 }

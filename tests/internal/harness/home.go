@@ -15,6 +15,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -143,6 +145,14 @@ func linkOrCopy(src, dst string) error {
 
 // Client returns a client of the home's socket, for the caller to close. It starts no daemon.
 func (h *Home) Client() *client.Client { return client.New(h.Socket()) }
+
+// HTTP returns a client that sends every request to the home's socket, and keeps no connection.
+func (h *Home) HTTP() *http.Client {
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", h.Socket())
+	}
+	return &http.Client{Timeout: Timeout, Transport: &http.Transport{DisableKeepAlives: true, DialContext: dial}}
+}
 
 // Socket returns the path of the home's socket.
 func (h *Home) Socket() string { return filepath.Join(h.Dir, "ramify.sock") }

@@ -2,7 +2,6 @@ package harness
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -49,9 +48,9 @@ func Collect(cmd *exec.Cmd) (Result, error) {
 	return Result{Args: cmd.Args[1:], Stdout: stdout.String(), Stderr: stderr.String(), Code: cmd.ProcessState.ExitCode()}, nil
 }
 
-// Run runs "ramify args..." with stdin, which may be nil. No exit code is an
+// run runs "ramify args..." with stdin, which may be nil. No exit code is an
 // error, but the end of ctx is.
-func (h *Home) Run(ctx context.Context, stdin io.Reader, args ...string) (Result, error) {
+func (h *Home) run(ctx context.Context, stdin io.Reader, args ...string) (Result, error) {
 	cmd := h.Command(ctx, args...)
 	cmd.Stdin = stdin
 	r, err := Collect(cmd)
@@ -64,21 +63,9 @@ func (h *Home) Run(ctx context.Context, stdin io.Reader, args ...string) (Result
 // Output runs a command that must succeed, and returns its standard output
 // without the last newline.
 func (h *Home) Output(ctx context.Context, args ...string) (string, error) {
-	r, err := h.Run(ctx, nil, args...)
+	r, err := h.run(ctx, nil, args...)
 	if err == nil && r.Code != 0 {
 		err = fmt.Errorf("%s", r)
 	}
 	return strings.TrimSuffix(r.Stdout, "\n"), err
-}
-
-// JSON runs a command that must succeed with --json, and decodes its output.
-func JSON[T any](ctx context.Context, h *Home, args ...string) (v T, err error) {
-	text, err := h.Output(ctx, append([]string{"--json"}, args...)...)
-	if err != nil {
-		return v, err
-	}
-	if err := json.Unmarshal([]byte(text), &v); err != nil {
-		return v, fmt.Errorf("ramify --json %q printed %.2000q: %w", args, text, err)
-	}
-	return v, nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"sync"
 )
@@ -52,8 +53,10 @@ func (h *Home) Serve(ctx context.Context, start func(*exec.Cmd) error, args ...s
 	}
 }
 
-// Done is closed when the daemon has ended.
-func (d *Daemon) Done() <-chan struct{} { return d.done }
+// Address returns the host and port of a daemon that listens on 127.0.0.1.
+func (d *Daemon) Address() string { return loopbackAddress.FindString(d.Stderr()) }
+
+var loopbackAddress = regexp.MustCompile(`127\.0\.0\.1:[1-9]\d*`)
 
 // Wait waits for the daemon's end, and fails unless it exited with 0.
 func (d *Daemon) Wait() error {
