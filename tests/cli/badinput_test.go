@@ -256,9 +256,7 @@ func TestKVMWithoutTheRightToIt(t *testing.T) {
 		return
 	}
 	refused(t, res, "/dev/kvm", "RAMIFY_HOST=emulated")
-	if left, err := r.Processes(); err != nil || len(left) > 0 {
-		t.Errorf("the failure left the processes %v, %v", left, err)
-	}
+	wantNoProcesses(r, "the failure")
 	if _, err := os.Stat(r.Dir); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the failure made the home: %v", err)
 	}

@@ -73,9 +73,7 @@ func TestStatusDescribesTheDaemon(t *testing.T) {
 	if err := d.Wait(); err != nil {
 		t.Errorf("the daemon ended with %v", err)
 	}
-	if left, err := r.Processes(); err != nil || len(left) > 0 {
-		t.Errorf("shutdown left the processes %v, %v", left, err)
-	}
+	wantNoProcesses(r, "shutdown")
 }
 
 // The fields are spelt out, since a test through package api would follow a renaming.

@@ -78,6 +78,20 @@ func listed(r harness.CLI, vm string) (api.Sandbox, bool) {
 	return all[i], true
 }
 
+func wantNoProcesses(r harness.CLI, after string) {
+	r.T.Helper()
+	if left, err := r.Processes(); err != nil || len(left) > 0 {
+		r.T.Errorf("%s left the processes %v, %v", after, left, err)
+	}
+}
+
+func succeed(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 func equal[T comparable](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if got != want {

@@ -19,13 +19,6 @@ import (
 // web keeps no connection, which would else be inherited.
 var web = http.Client{Timeout: harness.Timeout, Transport: &http.Transport{DisableKeepAlives: true}}
 
-func succeed(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func fetch(t *testing.T, port api.Port, path string) string {
 	t.Helper()
 	response, err := web.Get("http://" + port.Host.String() + path)

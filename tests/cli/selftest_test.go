@@ -26,10 +26,10 @@ func selftestHome(t *testing.T, env ...string) harness.CLI {
 	r := harness.New(t, harness.Linux, append(env, "TMPDIR="+tmp)...)
 	t.Cleanup(func() {
 		left, err := os.ReadDir(tmp)
-		running, _ := r.Processes()
-		if _, homeErr := os.Stat(r.Dir); err != nil || len(left)+len(running) > 0 || homeErr == nil {
-			t.Errorf("the test left the files %v (%v) and the processes %v; the user's home gives %v", left, err, running, homeErr)
+		if _, homeErr := os.Stat(r.Dir); err != nil || len(left) > 0 || homeErr == nil {
+			t.Errorf("the test left the files %v (%v); the user's home gives %v", left, err, homeErr)
 		}
+		wantNoProcesses(r, "the test")
 	})
 	return r
 }

@@ -26,9 +26,7 @@ func TestSuspendShutdownAndResumeGiveTheSameMachineBack(t *testing.T) {
 	r.Sh(name, "echo later | tee -a /dev/shm/m >>/d")
 	want = r.Sh(name, survey)
 	r.Must("shutdown")
-	if left, err := r.Processes(); err != nil || len(left) > 0 {
-		t.Errorf("shutdown left the processes %v, %v", left, err)
-	}
+	wantNoProcesses(r, "shutdown")
 	start(r, "resume", name)
 	equal(t, "the VM after shutdown", r.Sh(name, dropCaches+survey), want)
 	checkClock(r, name)

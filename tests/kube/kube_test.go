@@ -78,16 +78,16 @@ func chartIsSound(c *cluster) {
 
 func badResourcesAreRefused(c *cluster) {
 	for phrase, spec := range map[string]string{
-		"exactly one":         "from: {image: busybox, sandbox: other}",
-		"fixes the machine":   "from: {sandbox: other, machine: {cpus: 2}}",
-		"from 64Mi to 64Gi":   "from: {image: busybox, machine: {memory: 512m}}",
-		"should match":        "from: {sandbox: kube-system/other}",
-		"branch of itself":    "from: {sandbox: bad}",
-		"allow[0]":            "from: {image: busybox, allow: ['169.254.169.254']}",
-		"cannot reach its":    "from: {image: busybox, allow: ['host.ramify.internal:8889']}",
-		"unknown field":       "from: {image: busybox}, suspend: true",
-		"Unsupported value":   "from: {image: busybox, machine: {baseline: pentium}}",
-		"cpu must be at leas": "from: {image: busybox}, requests: {cpu: -1}",
+		"exactly one":       "from: {image: busybox, sandbox: other}",
+		"fixes the machine": "from: {sandbox: other, machine: {cpus: 2}}",
+		"from 64Mi to 64Gi": "from: {image: busybox, machine: {memory: 512m}}",
+		"should match":      "from: {sandbox: kube-system/other}",
+		"branch of itself":  "from: {sandbox: bad}",
+		"allow[0]":          "from: {image: busybox, allow: ['169.254.169.254']}",
+		"cannot reach its":  "from: {image: busybox, allow: ['host.ramify.internal:8889']}",
+		"unknown field":     "from: {image: busybox}, suspend: true",
+		"Unsupported value": "from: {image: busybox, machine: {baseline: pentium}}",
+		"at least 10m":      "from: {image: busybox}, requests: {cpu: -1}",
 	} {
 		c.fails(phrase, sandbox("bad", spec), "create", "--filename=-")
 	}

@@ -64,9 +64,12 @@ func TestEveryTestThatTheManualNamesExists(t *testing.T) {
 }
 
 func TestEveryLimitIsTriedUnderACap(t *testing.T) {
-	table := read(t, root+"/docs/reference/limits.md")
+	cited := citedTest.FindAllStringSubmatch(read(t, root+"/docs/reference/limits.md"), -1)
+	if len(cited) == 0 {
+		t.Fatal("the table of limits names no test")
+	}
 	defined := bodies(t)
-	for _, match := range citedTest.FindAllStringSubmatch(table, -1) {
+	for _, match := range cited {
 		for _, body := range defined[match[1]] {
 			if !strings.Contains(body, "capped.") {
 				t.Errorf("%s tries a limit, so start it with capped.Guard(t)", match[1])

@@ -69,8 +69,10 @@ func (r imageTest) build(image string, config v1.Config, script string, packages
 
 func (r imageTest) await(vm string, done func(api.Sandbox) bool) {
 	r.T.Helper()
+	c := r.Client()
+	defer c.Close()
 	for limit := time.Now().Add(harness.Timeout); ; time.Sleep(time.Second) {
-		status, err := r.Client().Sandbox(r.T.Context(), vm)
+		status, err := c.Sandbox(r.T.Context(), vm)
 		if r.must(err); done(status) {
 			return
 		} else if time.Now().After(limit) {
