@@ -1,7 +1,6 @@
 package api
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
@@ -14,12 +13,7 @@ func TestAGrantAdmitsOneVMAndNothingElse(t *testing.T) {
 	t.Parallel()
 	c := shared.caller
 	grant := func() string {
-		var arrival api.Arrival
-		made := c.want(t, http.StatusCreated, "POST /v1/arrivals", `{"branch":{"n":1,"name":"granted-child"}}`)
-		if err := json.Unmarshal([]byte(made.body), &arrival); err != nil {
-			t.Fatal(err)
-		}
-		return arrival.Grant
+		return decode[api.Arrival](t, c.want(t, http.StatusCreated, "POST /v1/arrivals", `{"branch":{"n":1,"name":"granted-child"}}`)).Grant
 	}
 	send := func(status int, url, grant string, branch bool, text string) {
 		t.Helper()

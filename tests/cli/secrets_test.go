@@ -83,7 +83,7 @@ func TestASecretIsInheritedAndNotImported(t *testing.T) {
 	equal(t, "the list", strings.Join(strings.Fields(r.Must("secret", "ls")), " "), "ID NAME HOSTS VMS SNAPSHOTS "+source.Secrets[0].ID+" KEY api.example.com 0 1")
 	r.Must("snapshot", "rm", "t")
 	r.Must("shutdown")
-	if r.Host == "kvm" { // the emulated host has its files on a disk of its own
+	if r.Host == api.HostKVM { // the emulated host has its files on a disk of its own
 		left, err := filepath.Glob(filepath.Join(r.Dir, "secrets", "*"))
 		succeed(t, err)
 		equal(t, "the values that are left", len(left), 0)

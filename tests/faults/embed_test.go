@@ -82,9 +82,7 @@ func construct(t *testing.T) {
 	config := vmm.Config{Memory: embeddedMemory, Devices: []func(*dirtylog.Memory) vmm.Device{
 		func(mem *dirtylog.Memory) vmm.Device { return workload.NewDevice(mem) },
 	}}
-	program, err := workload.Build(workload.Spec{Kind: workload.Idle}, config.Memory)
-	need(t, errors.Join(err, os.WriteFile(filepath.Join(dir, "kernel"), program, 0o600)))
-	kernel, err := os.Open(filepath.Join(dir, "kernel"))
+	kernel, err := workload.File(workload.Build(workload.Spec{Kind: workload.Idle}, config.Memory))
 	need(t, err)
 	defer kernel.Close()
 	guest := vmm.Guest{Kernel: kernel, Workload: "idle"}

@@ -50,7 +50,6 @@ func TestNoTypeHasTooManyMethods(t *testing.T) {
 	const most = 40
 	exempt := []string{
 		"vmm/client.Client", // it has a method for each route
-
 	}
 	ours, _ := packages(t)
 	methods := map[string]int{}

@@ -3,7 +3,6 @@ package migrate
 import (
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -130,8 +129,7 @@ func TestLinuxGoesOnWithItsJobsDiskAndPorts(t *testing.T) {
 		t.Errorf("the move back sent %v", back.Rounds)
 	}
 
-	port := a.find("vm").Ports[0].Host
-	response, err := http.Get("http://" + net.JoinHostPort(port.Addr().String(), fmt.Sprint(port.Port())) + "/sum")
+	response, err := http.Get("http://" + a.find("vm").Ports[0].Host.String() + "/sum")
 	check(t, err)
 	defer response.Body.Close()
 	sum, err := io.ReadAll(response.Body)

@@ -37,13 +37,7 @@ const counter = `n=0; while :; do n=$((n + 1)); echo $n >/next; busybox nc -l -p
 const visit = `until nc 172.17.0.1 8080 </dev/null | grep .; do sleep 1; done`
 
 func TestSoakLinuxDockerContainerGoesOnInABranch(t *testing.T) {
-	r := harness.New(t, harness.Linux)
-	want := func(what, got, want string) {
-		t.Helper()
-		if got != want {
-			t.Fatalf("%s: got %q, want %q", what, got, want)
-		}
-	}
+	r := imageTest{harness.New(t, harness.Linux)}
 	r.Must("image", "import", debian.Root(t, "docker.io", "kmod", "dash", "busybox-static"), "docker")
 	source := r.Must("boot", "docker", "--mem", "768M", "--net", "none")
 	r.Sh(source, configureDocker)
@@ -53,14 +47,14 @@ func TestSoakLinuxDockerContainerGoesOnInABranch(t *testing.T) {
 		return r.Must(append([]string{"exec", vm, "--"}, args...)...)
 	}
 	run(source, "docker", "run", "-d", "--name", "web", "-p", "8080:80", "counter", "sh", "-c", counter)
-	want("the storage and the network", run(source, "docker", "inspect", "-f", "{{.Driver}} {{.NetworkSettings.Networks.bridge.Gateway}}", "web"), "overlay2 172.17.0.1")
-	want("the first visit", r.Sh(source, visit), "1")
+	r.want("the storage and the network", run(source, "docker", "inspect", "-f", "{{.Driver}} {{.NetworkSettings.Networks.bridge.Gateway}}", "web"), "overlay2 172.17.0.1")
+	r.want("the first visit", r.Sh(source, visit), "1")
 
 	child := r.Must("branch", source, "--verify")
-	want("the child's visits", r.Sh(child, visit+";"+visit), "2\n3")
-	want("the source's second visit", r.Sh(source, visit), "2")
-	want("the child's container", run(child, "docker", "exec", "web", "busybox", "cat", "/next"), "4")
-	want("a new container in the child", run(child, "docker", "run", "--rm", "counter", "busybox", "echo", "new"), "new")
+	r.want("the child's visits", r.Sh(child, visit+";"+visit), "2\n3")
+	r.want("the source's second visit", r.Sh(source, visit), "2")
+	r.want("the child's container", run(child, "docker", "exec", "web", "busybox", "cat", "/next"), "4")
+	r.want("a new container in the child", run(child, "docker", "run", "--rm", "counter", "busybox", "echo", "new"), "new")
 	// This modprobe is kmod's, which reads only the binary indexes.
 	r.Sh(child, "/sbin/modprobe vxlan; test -d /sys/module/udp_tunnel")
 	t.Logf("dockerd ran a container that went on in a branch, with %d modules loaded, on the %s host", strings.Count(r.Sh(child, "cat /proc/modules"), "\n")+1, r.Host)

@@ -16,7 +16,7 @@ import (
 
 func TestRunningVMsSurviveAnUpgrade(t *testing.T) {
 	h := oldHome(t, harness.Workload)
-	if h.Host != "kvm" {
+	if h.Host != api.HostKVM {
 		t.Fatal("VMs outlive their daemon only on KVM, which this machine lacks")
 	}
 	daemon, err := h.Serve(t.Context(), nil)
@@ -73,9 +73,7 @@ func TestRunningVMsSurviveAnUpgrade(t *testing.T) {
 // codeBlock returns the first block of a language in a page of the release, and the block of text after it.
 func codeBlock(t *testing.T, page, language string) (code, output string) {
 	t.Helper()
-	text, err := os.ReadFile(filepath.Join(*release, page))
-	must(t, err)
-	_, rest, _ := strings.Cut(string(text), "```"+language+"\n")
+	_, rest, _ := strings.Cut(releaseFile(t, page), "```"+language+"\n")
 	if code, rest, _ = strings.Cut(rest, "```"); code == "" {
 		t.Fatalf("%s has no block of %s", page, language)
 	}
