@@ -115,7 +115,7 @@ func TestAGuestThatHangsIsGivenUpOn(t *testing.T) {
 	t.Parallel()
 	capped.Guard(t)
 	id := create(t, "")
-	const freezeAgent = "cd /sys/fs/cgroup; mkdir ice; echo 1 >ice/cgroup.procs; echo 1 >ice/cgroup.freeze"
+	const freezeAgent = "cd /sys/fs/cgroup; mkdir frozen; echo 1 >frozen/cgroup.procs; echo 1 >frozen/cgroup.freeze"
 	hung := make(chan response, 1)
 	go func() {
 		a, _ := shared.exchange(t.Context(), "POST /v1/sandboxes/"+id+"/exec", `{"args":["sh","-ec","`+freezeAgent+`"],"timeout_secs":10}`)

@@ -214,7 +214,7 @@ func TestBadKernelsChangeNothing(t *testing.T) {
 	})
 }
 
-// Workers on the emulated host are not visible, so this gives up on a guest where they are not.
+// Workers on the emulated host are not visible, so this uses the workload guest, which runs on direct KVM.
 func TestLateGuestLeavesNoWorker(t *testing.T) {
 	t.Parallel()
 	tmp := t.TempDir()

@@ -17,7 +17,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
-// smallMemory is the size of every Linux guest.
+// smallMemory is the size of the guests that boot starts.
 const smallMemory = "128M"
 
 var shared *harness.Home

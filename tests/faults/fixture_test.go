@@ -229,10 +229,10 @@ func isNotFound(err error) bool {
 // exec runs a command of the workload guest, which must succeed.
 func (r fixture) exec(vm string, args ...string) string {
 	r.Helper()
-	var out, complaint strings.Builder
-	exit, err := r.api.Exec(r.ctx(), vm, client.Command{Args: args, Stdout: &out, Stderr: &complaint})
+	var out, stderr strings.Builder
+	exit, err := r.api.Exec(r.ctx(), vm, client.Command{Args: args, Stdout: &out, Stderr: &stderr})
 	if err != nil || exit.ExitCode != 0 {
-		r.Fatalf("%q in VM %s: exit code %d, %v\n%s%s", args, vm, exit.ExitCode, err, &out, &complaint)
+		r.Fatalf("%q in VM %s: exit code %d, %v\n%s%s", args, vm, exit.ExitCode, err, &out, &stderr)
 	}
 	return strings.TrimSpace(out.String())
 }

@@ -34,7 +34,7 @@ type recording struct {
 
 type trap struct {
 	directory string
-	spring    inject.Handler // the fsync does not count
+	handle    inject.Handler // the fsync does not count
 }
 
 // The power may go at any moment of these recordings. What is left must open, keep
@@ -64,7 +64,7 @@ func TestPowerMayBeCutAtAnyMoment(t *testing.T) {
 
 func (h *recording) observe(c inject.Call) unix.Errno {
 	if t := h.trap.Load(); t != nil && c.Op == inject.Sync && c.Path == filepath.Join(h.store, t.directory) && h.trap.CompareAndSwap(t, nil) {
-		return t.spring(c)
+		return t.handle(c)
 	}
 	h.disk.observe(c)
 	return 0

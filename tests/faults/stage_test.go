@@ -147,13 +147,13 @@ func (r fixture) holding(target stage, do func() error, meanwhile func()) (reach
 	held, release, done := make(chan struct{}), make(chan struct{}), make(chan error, 1)
 	r.at(target, func() {
 		go func() { done <- do() }()
-		letGo := sync.OnceFunc(func() { close(release) })
-		defer letGo()
+		unblock := sync.OnceFunc(func() { close(release) })
+		defer unblock()
 		select {
 		case <-held:
 			reached = true
 			meanwhile()
-			letGo()
+			unblock()
 			err = <-done
 		case err = <-done:
 		}

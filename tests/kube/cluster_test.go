@@ -77,9 +77,9 @@ func (c *cluster) addNode(name string, kind harness.Kind, cpus int) *node {
 	env := append(c.registry.Env(c, registrytest.Password), "RAMIFY_TOKEN_FILE="+filepath.Join(c.dir, "token"), "RAMIFY_TLS_CERT="+dir+"/tls.crt", "RAMIFY_TLS_KEY="+dir+"/tls.key")
 	n, address := &node{CLI: harness.New(c, kind, env...), name: name}, freeAddress(c)
 	n.daemon.start = func() func() {
-		ctx, cancel := context.WithTimeout(c.Context(), *patience)
+		ctx, cancel := context.WithTimeout(c.Context(), *waitLimit)
 		defer cancel()
-		daemon, err := n.Serve(ctx, politely, "--listen", address, "--suspend-on-exit")
+		daemon, err := n.Serve(ctx, startNiced, "--listen", address, "--suspend-on-exit")
 		check(c, err)
 		n.serving = daemon
 		return daemon.Kill
@@ -91,13 +91,13 @@ func (c *cluster) addNode(name string, kind harness.Kind, cpus int) *node {
 	}
 	n.daemon.restart()
 	n.controller.restart()
-	c.kubectl("wait", "node/"+name, `--for=jsonpath={.metadata.labels.ramify-vmm\.github\.io/cpu-vendor}`, "--timeout="+(*patience-time.Second).String())
+	c.kubectl("wait", "node/"+name, `--for=jsonpath={.metadata.labels.ramify-vmm\.github\.io/cpu-vendor}`, "--timeout="+(*waitLimit-time.Second).String())
 	c.nodes[name] = n
 	return n
 }
 
-// politely keeps guests that never stop writing from starving the control plane.
-func politely(cmd *exec.Cmd) error {
+// startNiced keeps guests that never stop writing from starving the control plane.
+func startNiced(cmd *exec.Cmd) error {
 	nice, err := exec.LookPath("nice")
 	if err != nil {
 		return err
@@ -119,7 +119,7 @@ func sandbox(name, spec string) string { return object("Sandbox", name, spec) }
 
 func (c *cluster) awaitReady(names ...string) {
 	c.Helper()
-	c.kubectl(append([]string{"wait", "--for=condition=Ready", "--timeout=" + (*patience - time.Second).String()}, names...)...)
+	c.kubectl(append([]string{"wait", "--for=condition=Ready", "--timeout=" + (*waitLimit - time.Second).String()}, names...)...)
 }
 
 // A state is the status of a Sandbox or a Snapshot.

@@ -33,7 +33,7 @@ import (
 
 const chart = "../../vmm/kube/chart"
 
-var patience = flag.Duration("patience", 3*time.Minute, "how long the cluster may take for anything")
+var waitLimit = flag.Duration("wait-limit", 3*time.Minute, "how long the cluster may take for anything")
 
 func check(t testing.TB, err error) {
 	t.Helper()
@@ -133,7 +133,7 @@ func (c *controlPlane) background(name string, env []string, program string, arg
 }
 
 func (c *controlPlane) command(stdin, program string, args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(c.Context(), *patience)
+	ctx, cancel := context.WithTimeout(c.Context(), *waitLimit)
 	c.Cleanup(cancel)
 	if _, err := os.Stat(c.program(program)); err == nil {
 		program = c.program(program)
@@ -175,7 +175,7 @@ func (c *controlPlane) fails(phrase, stdin string, args ...string) {
 // eventually is for what no watch reports.
 func (c *controlPlane) eventually(what string, holds func() bool) {
 	c.Helper()
-	for deadline := time.Now().Add(*patience); !holds(); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(*waitLimit); !holds(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			c.Fatalf("it is still not so that %s\n%s", what, c.try("", "kubectl", "get", "ramify,pods", "-A", "-o=wide").Stdout)
 		}

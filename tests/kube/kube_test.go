@@ -117,7 +117,7 @@ func badResourcesAreRefused(c *cluster) {
 func (c *cluster) drain(name string) {
 	c.Helper()
 	before := c.states("default", "sandboxes")
-	c.kubectl("drain", name, "--timeout="+(*patience-time.Second).String())
+	c.kubectl("drain", name, "--timeout="+(*waitLimit-time.Second).String())
 	where := c.vms()
 	for sandbox, was := range before {
 		if now := c.state(sandbox); now.Node == name || now.Node != where[sandbox] || now.VM != was.VM {
@@ -284,7 +284,7 @@ func eachStepCanBeKilled(c *cluster) {
 		c.apply(sandbox(name, "from: {sandbox: parent}"))
 		var first state
 		seen, lines := map[string]bool{}, json.NewDecoder(changes)
-		stuck := time.AfterFunc(*patience, func() { _ = changes.Close() })
+		stuck := time.AfterFunc(*waitLimit, func() { _ = changes.Close() })
 		for moved := false; !moved; {
 			var change struct{ Object struct{ Status state } }
 			if err := lines.Decode(&change); err != nil {

@@ -11,7 +11,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
-// A trial is one move that a fault meets.
+// A trial is one move with an injected fault.
 type trial struct {
 	source, target *node
 	vm             api.Sandbox
@@ -37,7 +37,7 @@ func eachTurn(source, target *node, workload string, fault func(*trial) bool, co
 	}
 }
 
-// interrupt moves a new VM, and calls fault at one turn of the talk with the target. The link stays
+// interrupt moves a new VM, and calls fault at one turn of the exchange with the target. The link stays
 // down if that returns false, until [trial.settle]. It returns nil if the move has fewer turns.
 func interrupt(source, target *node, workload string, turn int64, fault func(*trial) bool) *trial {
 	name := fmt.Sprint("w", trials.Add(1)) // the target may not yet have freed that of the last trial
@@ -65,7 +65,7 @@ func interrupt(source, target *node, workload string, turn int64, fault func(*tr
 	return x
 }
 
-// settle mends the link, and returns the one node that has the VM once no outcome is unknown.
+// settle restores the link, and returns the one node that has the VM once no outcome is unknown.
 func (x *trial) settle() *node {
 	t := x.source.T
 	t.Helper()
@@ -95,8 +95,8 @@ func (x *trial) wantWhole(n *node) {
 
 func TestOneCopyIsLeftWhateverFailsAtAnyStep(t *testing.T) {
 	for name, c := range map[string]struct {
-		fault func(*trial) bool
-		mend  func(*trial)
+		fault  func(*trial) bool
+		repair func(*trial)
 	}{
 		"the link":            {func(*trial) bool { return false }, func(*trial) {}},
 		"the client":          {func(x *trial) bool { x.cancel(); return true }, func(*trial) {}},
@@ -111,12 +111,12 @@ func TestOneCopyIsLeftWhateverFailsAtAnyStep(t *testing.T) {
 			// The target has another worker for each that it loses before the guest runs.
 			covered := func() bool { return (outcomes[source] > 0 || name == "the target's worker") && outcomes[target] > 0 }
 			for x := range eachTurn(source, target, "touch:1M", c.fault, covered) {
-				if c.mend != nil {
-					c.mend(x)
+				if c.repair != nil {
+					c.repair(x)
 				}
 				// A guest that dies with its worker is listed as dead, as at any other time.
 				owner := x.settle()
-				if outcomes[owner]++; c.mend != nil || owner.Try("exec", x.vm.Name, "--", "sum").Code == 0 {
+				if outcomes[owner]++; c.repair != nil || owner.Try("exec", x.vm.Name, "--", "sum").Code == 0 {
 					x.wantWhole(owner)
 				} else if (owner == source) != (name == "the source's worker") {
 					t.Fatalf("the VM has died with a worker that was not its own: %+v", owner.find(x.vm.Name))
@@ -131,7 +131,7 @@ func TestOneCopyIsLeftWhateverFailsAtAnyStep(t *testing.T) {
 	}
 }
 
-// unknownOutcome cuts the link as the target says that the VM has arrived, or as its last round sets out.
+// unknownOutcome cuts the link as the target says that the VM has arrived, or as its last round starts.
 func unknownOutcome(source, target *node, arrived bool) (name string) {
 	for x := range eachTurn(source, target, "churn:64K", func(*trial) bool { return false }, func() bool { return false }) {
 		if source.find(x.vm.Name).MovingTo != "" && (target.find(x.vm.Name).ID != "") == arrived {

@@ -31,7 +31,7 @@ var guards = []mutation{
 	mutate("guard: a batch's bytes", testsIn("./devices", "ABatch"), "devices/virtio.go", remove("bytes += written")),
 	mutate("guard: a batch's frames", testsIn("./devices", "ABatch"), "devices/net.go", replace("chains += count;", "chains++;")),
 	mutate("guard: a batch ends", machineTests("Hostile"), "devices/net.go", replace("chains >= batchChains", "false")),
-	mutate("guard: a crowd's buffers", testsIn("./vmm/worker/internal/netstack", "LargeBuffers"), "vmm/worker/internal/netstack/splice.go",
+	mutate("guard: the buffers of many connections", testsIn("./vmm/worker/internal/netstack", "LargeBuffers"), "vmm/worker/internal/netstack/splice.go",
 		remove("endpoint.SocketOptions().SetSendBufferSize(bufferSize, true)")),
 	mutate("guard: a handshake ends with its session", testsIn("./vmm/worker/internal/netstack", "Outlives"), "vmm/worker/internal/netstack/session.go",
 		replace("endpoint.Abort()", "_ = endpoint")),

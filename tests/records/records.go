@@ -93,14 +93,14 @@ func (f *Fleet) must(err error) {
 }
 
 func (f *Fleet) sh(ctx context.Context, vm string, cmd client.Command) error {
-	var out, complaint strings.Builder
-	cmd.Args, cmd.Stderr = append([]string{"sh", "-ec"}, cmd.Args...), &complaint
+	var out, stderr strings.Builder
+	cmd.Args, cmd.Stderr = append([]string{"sh", "-ec"}, cmd.Args...), &stderr
 	if cmd.Stdout == nil {
 		cmd.Stdout = &out
 	}
 	exit, err := f.api.Exec(ctx, vm, cmd)
 	if err == nil && exit.ExitCode != 0 {
-		err = fmt.Errorf("a script in VM %s exited with %d: %s%s", vm, exit.ExitCode, &out, &complaint)
+		err = fmt.Errorf("a script in VM %s exited with %d: %s%s", vm, exit.ExitCode, &out, &stderr)
 	}
 	return err
 }

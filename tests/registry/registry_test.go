@@ -35,7 +35,7 @@ func TestASnapshotIsPushedAndPulledWholeThroughCuts(t *testing.T) {
 	}
 }
 
-// awaitListed returns the line of ls that has a phrase. No event says that a pull has stalled.
+// awaitListed returns the output of ls once it has a phrase. No event says that a pull has stalled.
 func awaitListed(c harness.CLI, phrase string) string {
 	c.T.Helper()
 	ctx := harness.Context(c.T)

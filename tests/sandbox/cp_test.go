@@ -68,9 +68,9 @@ func TestAFileIsCopiedOrLeftAlone(t *testing.T) {
 	local := filepath.Join(t.TempDir(), "local")
 	r.Must("cp", linuxVM+":/piped", local)
 
-	fails(t, r.Try("cp", linuxVM+":/missing", local), 1, "/missing")
-	fails(t, r.Try("cp", local, linuxVM+":/piped/below"), 1, "not a directory")
-	fails(t, r.Try("cp", local, "missing:/"), 1, `no VM "missing"`)
+	wantExit(t, r.Try("cp", linuxVM+":/missing", local), 1, "/missing")
+	wantExit(t, r.Try("cp", local, linuxVM+":/piped/below"), 1, "not a directory")
+	wantExit(t, r.Try("cp", local, "missing:/"), 1, `no VM "missing"`)
 	data, err := os.ReadFile(local)
 	check(t, err)
 	equal(t, "the file", string(data), "new\x00")

@@ -80,7 +80,7 @@ func TestABootClaimsFromAPool(t *testing.T) {
 	r := workload(t)
 	equal(t, "the pool's name", r.Must(line("pool create p %s --warm 2 --max 3", idleGuest)...), "p")
 	contains(t, "pool ls", r.Must("pool", "ls"), " 2/2 0/3 ")
-	fails(t, r.Try(line("pool create p %s --warm 1", idleGuest)...), 1, "exists")
+	wantExit(t, r.Try(line("pool create p %s --warm 1", idleGuest)...), 1, "exists")
 
 	contains(t, "the notice", r.Try(line("boot %s --name claimed", idleGuest)...).Stderr, "from the pool p")
 	equal(t, "the hits", harness.MustJSON[[]api.Pool](r, "pool", "ls")[0].Hits, 1)

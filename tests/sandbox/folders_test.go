@@ -63,14 +63,14 @@ func TestAFolderFollowsItsVM(t *testing.T) {
 
 	r.Must("suspend", "mounter")
 	check(t, os.Rename(work, work+".away"))
-	fails(t, r.Try("start", "mounter"), 1, work+", for /work, is gone")
+	wantExit(t, r.Try("start", "mounter"), 1, work+", for /work, is gone")
 	check(t, os.Mkdir(work, 0o755))
-	fails(t, r.Try("start", "mounter"), 1, "has been replaced")
+	wantExit(t, r.Try("start", "mounter"), 1, "has been replaced")
 	check(t, errors.Join(os.Remove(work), os.Rename(work+".away", work)))
 	r.Must("start", "mounter")
 	equal(t, "the open files after a suspension", r.Sh("mounter", askHolder+"; "+askHolder), "two\nout\nthree\nout")
 
-	fails(t, r.Try("rollback", "mounter", "mounted"), 0, "the files in "+work+", which is mounted at /work, are not rolled back")
+	wantExit(t, r.Try("rollback", "mounter", "mounted"), 0, "the files in "+work+", which is mounted at /work, are not rolled back")
 	equal(t, "the open files after a rollback", r.Sh("mounter", askHolder), "two\nout")
 	equal(t, "the file that the VM has written", contents(t, work+"/sub/out"), "one\ntwo\nthree\n")
 
@@ -149,12 +149,12 @@ func TestOverTCPAFolderMustBeAllowed(t *testing.T) {
 	// The workload guest can mount nothing, which is the next check after this one.
 	const admitted, refused = "the workload guest has no files", "the daemon reads only in"
 	for _, command := range []string{"boot " + idleGuest, "branch w", "restart w"} {
-		fails(t, server.Try(line("%s -v %s:/x --url %s", command, allowed, url)...), 1, admitted)
-		fails(t, server.Try(line("%s -v %s:/x", command, other)...), 1, admitted)
+		wantExit(t, server.Try(line("%s -v %s:/x --url %s", command, allowed, url)...), 1, admitted)
+		wantExit(t, server.Try(line("%s -v %s:/x", command, other)...), 1, admitted)
 		for _, dir := range []string{other, allowed + "/link", allowed + "/..", other + "/missing"} {
-			fails(t, server.Try(line("%s -v %s:/x --url %s", command, dir, url)...), 1, refused)
+			wantExit(t, server.Try(line("%s -v %s:/x --url %s", command, dir, url)...), 1, refused)
 		}
 	}
-	fails(t, server.Try(line("start w -v %s:/x --url %s", other, url)...), 1, refused)
-	fails(t, server.Try(line("branch w -v %s/missing:/x", other)...), 1, "no such file")
+	wantExit(t, server.Try(line("start w -v %s:/x --url %s", other, url)...), 1, refused)
+	wantExit(t, server.Try(line("branch w -v %s/missing:/x", other)...), 1, "no such file")
 }

@@ -91,8 +91,8 @@ func contains(t *testing.T, what, text string, parts ...string) {
 	}
 }
 
-// fails checks a command's exit code and what it says on standard error.
-func fails(t *testing.T, r harness.Result, code int, says string) {
+// wantExit checks a command's exit code and what it says on standard error.
+func wantExit(t *testing.T, r harness.Result, code int, says string) {
 	t.Helper()
 	if r.Code != code || !strings.Contains(r.Stderr, says) {
 		t.Errorf("%v\nwant code %d and %q", r, code, says)

@@ -24,9 +24,9 @@ func TestCommandsReachADaemonOverTLS(t *testing.T) {
 		t.Fatalf("the daemon names no address:\n%s", d.Stderr())
 	}
 
-	fails(t, server.Try("ls", "--url", "https://"+address, "--token-file", file("token")), 1, "--tls-ca")
+	wantExit(t, server.Try("ls", "--url", "https://"+address, "--token-file", file("token")), 1, "--tls-ca")
 	r := harness.New(t, harness.Workload, "RAMIFY_URL=https://"+address, "RAMIFY_TOKEN="+token, "RAMIFY_TLS_CA="+file("cert"))
-	fails(t, r.Try("ls", "--token-file", file("wrong")), 1, "token")
+	wantExit(t, r.Try("ls", "--token-file", file("wrong")), 1, "token")
 	r.Must(line("boot %s --name far", idleGuest)...)
 	contains(t, "the output", r.Must("exec", "far", "--", "verify"), "ok:")
 	contains(t, "the status", r.Must("status"), server.Dir, "1 running")

@@ -33,21 +33,21 @@ func TestBackgroundCommandsAreReplayedFollowedAndKilled(t *testing.T) {
 	contains(t, "job ls", r.Must("job", "ls", linuxVM), `exited with 3 sh -c "mkfifo`, "running sleep 9999")
 	r.Must("job", "kill", linuxVM, sleeper)
 	contains(t, "job ls", r.Must("job", "ls", linuxVM), "exited with 137 sleep 9999")
-	fails(t, r.Try("job", "logs", linuxVM, "99"), 125, "99")
+	wantExit(t, r.Try("job", "logs", linuxVM, "99"), 125, "99")
 }
 
 func TestAChildKeepsTheInterpreterAndTheEnvironment(t *testing.T) {
 	r := linux(t)
 	// Python may take longer than the default timeout to start on a busy emulated host.
 	equal(t, "the value", r.Must("eval", "--timeout", "9m", linuxVM, "x = 6; x * 7"), "42")
-	fails(t, r.Try("eval", linuxVM, "1 / 0"), 1, "ZeroDivisionError")
+	wantExit(t, r.Try("eval", linuxVM, "1 / 0"), 1, "ZeroDivisionError")
 
 	child := r.Must("branch", linuxVM, "--env", "ADDED=branch")
 	defer r.Must("rm", child)
 	saved := "\ufeffdef f():\r\n    return str(x)\r\nf()\r\n"
 	equal(t, "the child's value", r.Feed(strings.NewReader(saved), "eval", child, "-").Stdout, "'6'\n")
 	equal(t, "the child's variables", r.Sh(child, "echo $KEPT $ADDED"), "boot branch")
-	fails(t, r.Try("eval", "--timeout", "0.2", child, "while True: pass"), 124, "ramify: ")
+	wantExit(t, r.Try("eval", "--timeout", "0.2", child, "while True: pass"), 124, "ramify: ")
 }
 
 func TestTheClientsExampleRuns(t *testing.T) {

@@ -54,14 +54,14 @@ func (r *run) load(vm string) (stop func()) {
 	keep := func(cmd client.Command) *bufio.Reader {
 		output, w := io.Pipe()
 		context.AfterFunc(ctx, func() { output.CloseWithError(context.Canceled) })
-		var complaint bytes.Buffer
-		cmd.Stdout, cmd.Stderr = w, &complaint
+		var stderr bytes.Buffer
+		cmd.Stdout, cmd.Stderr = w, &stderr
 		group.Go(func() error {
 			exit, err := r.api.Exec(ctx, vm, cmd)
 			if ctx.Err() != nil {
 				return nil
 			}
-			return errors.Join(fmt.Errorf("%q ended with %d: %s", cmd.Args, exit.ExitCode, &complaint), err)
+			return errors.Join(fmt.Errorf("%q ended with %d: %s", cmd.Args, exit.ExitCode, &stderr), err)
 		})
 		return bufio.NewReader(output)
 	}

@@ -105,11 +105,11 @@ func (r *run) untag(tag string) {
 // exec runs a command that must succeed.
 func (r *run) exec(vm string, args ...string) string {
 	r.Helper()
-	var out, complaint strings.Builder
+	var out, stderr strings.Builder
 	r.must(r.call(func(ctx context.Context) error {
-		exit, err := r.api.Exec(ctx, vm, client.Command{Args: args, Stdout: &out, Stderr: &complaint})
+		exit, err := r.api.Exec(ctx, vm, client.Command{Args: args, Stdout: &out, Stderr: &stderr})
 		if err == nil && exit.ExitCode != 0 {
-			err = fmt.Errorf("%q in VM %s exited with %d: %s%s", args, vm, exit.ExitCode, &out, &complaint)
+			err = fmt.Errorf("%q in VM %s exited with %d: %s%s", args, vm, exit.ExitCode, &out, &stderr)
 		}
 		return err
 	}))

@@ -100,11 +100,11 @@ func stealListener() int {
 
 // freezeAgent returns once the agent stands still. No signal would do that to PID 1.
 func freezeAgent() {
-	const ice = "/sys/fs/cgroup/ice/"
-	check(os.Mkdir(ice, 0o755))
-	check(os.WriteFile(ice+"cgroup.procs", []byte("1"), 0))
-	check(os.WriteFile(ice+"cgroup.freeze", []byte("1"), 0))
-	events, state := must(unix.Open(ice+"cgroup.events", unix.O_RDONLY, 0)), make([]byte, 64)
+	const cgroup = "/sys/fs/cgroup/frozen/"
+	check(os.Mkdir(cgroup, 0o755))
+	check(os.WriteFile(cgroup+"cgroup.procs", []byte("1"), 0))
+	check(os.WriteFile(cgroup+"cgroup.freeze", []byte("1"), 0))
+	events, state := must(unix.Open(cgroup+"cgroup.events", unix.O_RDONLY, 0)), make([]byte, 64)
 	for !bytes.Contains(state[:must(unix.Pread(events, state, 0))], []byte("frozen 1")) {
 		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(events), Events: unix.POLLPRI}}, -1)
 	}

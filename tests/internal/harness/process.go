@@ -77,7 +77,7 @@ func (h *Home) KillProcess(pid int) error {
 	}
 	pidfd := os.NewFile(uintptr(fd), "pidfd")
 	defer pidfd.Close()
-	// Asked with the pidfd in hand, so the signal cannot reach a later process with its number.
+	// Checked while the pidfd is open, so the signal cannot reach a later process with its number.
 	if _, ok := h.owns(pid); !ok {
 		return nil
 	}
