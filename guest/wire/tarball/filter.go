@@ -23,13 +23,9 @@ func Filter(w io.Writer, r io.Reader, keep func(name string, isDir bool) (bool, 
 		} else if err != nil {
 			return fmt.Errorf("read the archive: %w", err)
 		}
-		size := max(header.Size, 0)
-		if list := header.PAXRecords[mapRecord]; list != "" {
-			extents, err := parseExtents(list, size)
-			if err != nil {
-				return err
-			}
-			size = dataBytes(extents)
+		size, err := storedBytes(header)
+		if err != nil {
+			return err
 		}
 		out := io.Discard
 		if kept, err := keep(path.Clean(header.Name), header.Typeflag == tar.TypeDir); err != nil {
@@ -46,4 +42,22 @@ func Filter(w io.Writer, r io.Reader, keep func(name string, isDir bool) (bool, 
 			return err
 		}
 	}
+}
+
+// storedBytes returns how much data follows a header. It must agree with whatever unpacks the
+// archive, or an entry could pass unseen as the data of another.
+func storedBytes(header *tar.Header) (int64, error) {
+	records := header.PAXRecords
+	switch header.Typeflag {
+	case tar.TypeDir, tar.TypeSymlink, tar.TypeLink, tar.TypeFifo, tar.TypeChar, tar.TypeBlock:
+		return 0, nil // whatever size it states
+	}
+	switch {
+	case header.Typeflag == tar.TypeGNUSparse || records[majorRecord] != "" || records[minorRecord] != "":
+		return 0, fmt.Errorf("%s is a sparse file in an unexpected format", quote(header.Name))
+	case records[mapRecord] != "":
+		extents, err := parseExtents(records[mapRecord], header.Size)
+		return dataBytes(extents), err
+	}
+	return header.Size, nil
 }

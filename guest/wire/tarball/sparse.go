@@ -24,6 +24,7 @@ const (
 	mapRecord   = "GNU.sparse.map"
 	// majorRecord marks format 1.0, whose list archive/tar keeps to itself.
 	majorRecord = "GNU.sparse.major"
+	minorRecord = "GNU.sparse.minor"
 )
 
 func padding(size int64) []byte { return make([]byte, -size&511) }
