@@ -156,10 +156,11 @@ func kernelIn(dir, version string) *Kernel {
 
 // extractELF writes no file for a kernel that cannot be unpacked here. That one unpacks itself.
 func (k *Kernel) extractELF(image []byte) error {
-	if writeFile(k.ELF, func(w io.Writer) error { return bzimage.Extract(w, image) }) != nil {
-		return os.Remove(k.ELF)
+	err := writeFile(k.ELF, func(w io.Writer) error { return bzimage.Extract(w, image) })
+	if _, writeFailed := errors.AsType[*os.PathError](err); err == nil || writeFailed {
+		return err
 	}
-	return nil
+	return os.Remove(k.ELF)
 }
 
 // orPacked falls back on the bzImage if extractELF wrote no file.

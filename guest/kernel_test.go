@@ -128,3 +128,9 @@ func debianKernel(t *testing.T) *Kernel {
 	}
 	return k
 }
+
+func TestAFullDiskDoesNotPassForAKernelThatCannotBeUnpacked(t *testing.T) {
+	k := kernelIn(t.TempDir(), "")
+	check(os.Symlink("/dev/full", k.ELF))
+	wantError(t, k.extractELF(kernelOf("6.1.0", "gzip")), "no space left")
+}
