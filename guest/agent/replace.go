@@ -12,10 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ramify-vmm/ramify/guest/internal/sparse"
+	"github.com/ramify-vmm/ramify/guest/wire/filetree"
 )
-
-// tempPrefix begins the name of a file that is about to replace another.
-const tempPrefix = ".ramify-"
 
 func statOf(info fs.FileInfo) *syscall.Stat_t { return info.Sys().(*syscall.Stat_t) }
 
@@ -36,7 +34,7 @@ func replaceFile(path string, r io.Reader, perm fs.FileMode) error {
 	}
 
 	dir, _ := filepath.Split(path)
-	temp, err := os.CreateTemp(dir+".", tempPrefix)
+	temp, err := os.CreateTemp(dir+".", filetree.TempPrefix)
 	if err != nil && old != nil && !errors.Is(err, unix.ENOSPC) {
 		return overwrite(path, r, perm)
 	}

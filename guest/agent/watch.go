@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ramify-vmm/ramify/guest/wire"
+	"github.com/ramify-vmm/ramify/guest/wire/filetree"
 )
 
 var operations = map[uint32]wire.Operation{
@@ -108,7 +109,7 @@ func (w *watch) handle(event unix.InotifyEvent, base string) error {
 	case kind == unix.IN_IGNORED:
 		delete(w.dirs, int(event.Wd))
 	case !watched || base == "" || operations[kind] == wire.Watching:
-	case strings.HasPrefix(base, tempPrefix):
+	case strings.HasPrefix(base, filetree.TempPrefix):
 		w.replacement = cmp.Or(event.Cookie, w.replacement)
 	case kind == unix.IN_MOVED_TO && event.Cookie == w.replacement:
 		w.report(wire.Written, name)

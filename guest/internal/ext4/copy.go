@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+
+	"github.com/ramify-vmm/ramify/guest/internal/sparse"
 )
 
 // HeadSize is how much of a file's start Size needs.
@@ -51,7 +53,7 @@ func Copy(out *os.File, r io.Reader, size int64) error {
 		if err != nil {
 			return err
 		}
-		for offset, run := range dataRuns(buffer[:n]) {
+		for offset, run := range sparse.DataRuns(buffer[:n]) {
 			if _, err := out.WriteAt(run, done+int64(offset)); err != nil {
 				return err
 			}

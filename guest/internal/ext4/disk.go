@@ -1,10 +1,10 @@
 package ext4
 
 import (
-	"bytes"
 	"io"
-	"iter"
 	"os"
+
+	"github.com/ramify-vmm/ramify/guest/internal/sparse"
 )
 
 const (
@@ -47,7 +47,7 @@ func (d *disk) store(r io.Reader, size int64) ([]extent, error) {
 		if _, err := io.ReadFull(r, chunk); err != nil {
 			return nil, err
 		}
-		for offset, run := range dataRuns(chunk) {
+		for offset, run := range sparse.DataRuns(chunk) {
 			e := extent{logical: uint32((done + int64(offset)) / blockSize), count: uint32(ceil(len(run), blockSize))}
 			e.start = d.allocate(e.count)
 			if err := d.write(e.start, run); err != nil {
@@ -66,24 +66,6 @@ func (d *disk) store(r io.Reader, size int64) ([]extent, error) {
 
 func (e extent) precedes(next extent) bool {
 	return e.logical+e.count == next.logical && e.start+e.count == next.start && next.start%blocksPerGroup != 0
-}
-
-var zeros [blockSize]byte
-
-// dataRuns yields each run of blocks that are not all zeros, with its offset.
-func dataRuns(data []byte) iter.Seq2[int, []byte] {
-	return func(yield func(int, []byte) bool) {
-		for start := 0; start < len(data); start += blockSize {
-			end := start
-			for end < len(data) && !bytes.HasPrefix(zeros[:], data[end:min(end+blockSize, len(data))]) {
-				end += blockSize
-			}
-			if end > start && !yield(start, data[start:min(end, len(data))]) {
-				return
-			}
-			start = end
-		}
-	}
 }
 
 func ceil[T int | uint32](n, unit T) T { return (n + unit - 1) / unit }

@@ -24,6 +24,8 @@ const (
 
 var le = binary.LittleEndian
 
+var zeros [blockSize]byte
+
 // complete writes whatever a node needs besides its inode and file data.
 func (n *node) complete(d *disk) (err error) {
 	switch {

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"iter"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -103,24 +104,28 @@ func Write(f *os.File, size int64, extents []Extent, data io.Reader) error {
 			} else if err != nil {
 				return err
 			}
-			if err := writeNonZero(f, chunk, at); err != nil {
-				return err
+			for offset, run := range DataRuns(chunk) {
+				if _, err := f.WriteAt(run, at+int64(offset)); err != nil {
+					return err
+				}
 			}
 		}
 	}
 	return nil
 }
 
-func writeNonZero(f *os.File, p []byte, at int64) error {
-	for start := 0; start < len(p); {
-		end := start
-		for end < len(p) && !bytes.HasPrefix(zeros[:], p[end:min(end+blockSize, len(p))]) {
-			end = min(end+blockSize, len(p))
+// DataRuns yields each run of 4 KiB blocks that are not all zeros, with its offset.
+func DataRuns(data []byte) iter.Seq2[int, []byte] {
+	return func(yield func(int, []byte) bool) {
+		for start := 0; start < len(data); {
+			end := start
+			for end < len(data) && !bytes.HasPrefix(zeros[:], data[end:min(end+blockSize, len(data))]) {
+				end = min(end+blockSize, len(data))
+			}
+			if end > start && !yield(start, data[start:end]) {
+				return
+			}
+			start = end + blockSize
 		}
-		if _, err := f.WriteAt(p[start:end], at+int64(start)); err != nil {
-			return err
-		}
-		start = end + blockSize
 	}
-	return nil
 }

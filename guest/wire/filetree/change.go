@@ -64,6 +64,12 @@ func (o *Owner) adopt(d *Dir) error {
 	return o.give(d.fd, ".")
 }
 
+// TempPrefix begins the name of a file that is about to replace another. The agent's watches leave such files out.
+const TempPrefix = ".ramify-"
+
+// TempName returns a random name with [TempPrefix].
+func TempName() string { return TempPrefix + strconv.FormatUint(rand.Uint64(), 36) }
+
 // A Change gives a path a new entry.
 type Change struct {
 	// Entry is a directory, a regular file, a link, or [Absent].
@@ -83,7 +89,7 @@ func (d *Dir) Apply(c Change) (stamp uint64, _ error) {
 	if err != nil {
 		return 0, failed("write", c.Path, err)
 	}
-	temp := ".ramify-" + strconv.FormatUint(rand.Uint64(), 36)
+	temp := TempName()
 	var file *os.File
 	switch c.Type() {
 	case Absent, unix.S_IFDIR:

@@ -8,12 +8,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"math/rand/v2"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -202,7 +200,7 @@ func (u *unpacker) add(ctx context.Context, header *tar.Header, name string) err
 		// A substring would keep its whole header in memory.
 		return u.addDir(directory{name: strings.Clone(name), mode: mode, modified: header.ModTime})
 	}
-	temp := path.Join(path.Dir(name), ".ramify-"+strconv.FormatUint(rand.Uint64(), 36))
+	temp := path.Join(path.Dir(name), filetree.TempName())
 	err := u.create(ctx, header, temp)
 	// A change of owner clears the set-ID bits, so it comes before the mode.
 	if err == nil && header.Typeflag != tar.TypeLink {
