@@ -19,16 +19,9 @@ import (
 
 var relayHost = netip.MustParseAddr("127.0.0.4")
 
-func noError(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func listenOn(t *testing.T, addr string) *net.TCPListener {
 	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.ParseIP(addr)})
-	noError(t, err)
+	must(t, err)
 	t.Cleanup(func() { _ = l.Close() })
 	return l
 }
@@ -42,7 +35,7 @@ func askRelay(t *testing.T, from netip.Addr, server net.Listener) (*net.TCPConn,
 		return nil, err
 	}
 	t.Cleanup(func() { _ = client.Close() })
-	noError(t, client.SetDeadline(time.Now().Add(time.Minute)))
+	must(t, client.SetDeadline(time.Now().Add(time.Minute)))
 	_, err = client.Write(binary.BigEndian.AppendUint16(nil, server.Addr().(*net.TCPAddr).AddrPort().Port()))
 	if err == nil {
 		_, err = io.ReadFull(client, make([]byte, len(wire.RelayAccepted)))
@@ -56,11 +49,11 @@ func eachDirection(t *testing.T, test func(t *testing.T, a, b *net.TCPConn)) {
 		t.Run(name, func(t *testing.T) {
 			l := listenOn(t, "127.0.0.1")
 			client, err := askRelay(t, relayHost, l)
-			noError(t, err)
+			must(t, err)
 			server, err := l.AcceptTCP()
-			noError(t, err)
+			must(t, err)
 			defer server.Close()
-			noError(t, server.SetDeadline(time.Now().Add(time.Minute)))
+			must(t, server.SetDeadline(time.Now().Add(time.Minute)))
 			ends := []*net.TCPConn{client, server}
 			test(t, ends[i], ends[1-i])
 		})
@@ -78,7 +71,7 @@ func TestTheRelayCarriesEachHalfToItsOwnEnd(t *testing.T) {
 				sent <- errors.Join(err, ends[0].CloseWrite())
 			}()
 			got, err := io.ReadAll(ends[1])
-			if noError(t, errors.Join(err, <-sent)); !bytes.Equal(got, data) {
+			if must(t, errors.Join(err, <-sent)); !bytes.Equal(got, data) {
 				t.Fatalf("got %d other bytes", len(got))
 			}
 		}
@@ -90,7 +83,7 @@ func TestTheRelayPassesOnAResetAfterTheDataBeforeIt(t *testing.T) {
 		// That is more than b's window, so the relay holds some of it when the reset comes.
 		data := bytes.Repeat([]byte("x"), 256<<10)
 		_, err := a.Write(data)
-		noError(t, err)
+		must(t, err)
 		flush(a)
 		reset(a)
 		if got, err := io.ReadAll(b); len(got) != len(data) || !errors.Is(err, syscall.ECONNRESET) {
@@ -101,13 +94,13 @@ func TestTheRelayPassesOnAResetAfterTheDataBeforeIt(t *testing.T) {
 
 func TestTheRelayPassesOnAResetAfterAHalfClose(t *testing.T) {
 	eachDirection(t, func(t *testing.T, a, b *net.TCPConn) {
-		noError(t, a.CloseWrite())
+		must(t, a.CloseWrite())
 		_, err := io.ReadAll(b)
-		noError(t, err)
+		must(t, err)
 		reset(a)
 		raw, err := b.SyscallConn()
-		noError(t, err)
-		noError(t, raw.Read(func(fd uintptr) bool { return tcpInfo(fd).State == unix.BPF_TCP_CLOSE }))
+		must(t, err)
+		must(t, raw.Read(func(fd uintptr) bool { return tcpInfo(fd).State == unix.BPF_TCP_CLOSE }))
 	})
 }
 
@@ -115,9 +108,9 @@ func TestAResetThatAWriteHasSeenIsRelayedAsAReset(t *testing.T) {
 	pair := func() (near, far *net.TCPConn) {
 		l := listenOn(t, "127.0.0.1")
 		near, err := net.DialTCP("tcp", nil, l.Addr().(*net.TCPAddr))
-		noError(t, err)
+		must(t, err)
 		far, err = l.AcceptTCP()
-		noError(t, err)
+		must(t, err)
 		t.Cleanup(func() { reset(near); reset(far) })
 		return near, far
 	}

@@ -8,8 +8,7 @@ import (
 	"io"
 	"path"
 	"path/filepath"
-
-	"golang.org/x/sync/errgroup"
+	"sync"
 
 	"github.com/ramify-vmm/ramify/guest/internal/tool"
 )
@@ -27,15 +26,15 @@ func WalkControl(ctx context.Context, deb string, visit func(*tar.Header, io.Rea
 
 func walkPart(ctx context.Context, deb, part string, visit func(*tar.Header, io.Reader) error) error {
 	r, w := io.Pipe()
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
+	var unpacker sync.WaitGroup
+	defer unpacker.Wait()
+	unpacker.Go(func() {
 		_, err := tool.Call{Program: "dpkg-deb", Package: "dpkg", Args: []string{part, deb}, Stdout: w}.Run(ctx)
 		w.CloseWithError(err)
-		return nil
 	})
 	err := walk(r, visit)
 	r.CloseWithError(err)
-	if err := errors.Join(err, group.Wait()); err != nil {
+	if err != nil {
 		return fmt.Errorf("unpack %s: %w", filepath.Base(deb), err)
 	}
 	return nil

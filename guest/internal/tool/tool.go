@@ -29,7 +29,6 @@ type Call struct {
 	Program, Package string // as for Find
 	Args, Env        []string
 	Dir              string
-	Stdin            io.Reader
 	Stdout           io.Writer
 }
 
@@ -43,7 +42,7 @@ func (c Call) Run(ctx context.Context) (stderr string, err error) {
 	var messages bytes.Buffer
 	cmd := exec.CommandContext(ctx, path, c.Args...)
 	cmd.Env = append(append(os.Environ(), "LC_ALL=C"), c.Env...)
-	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = c.Dir, c.Stdin, c.Stdout, &messages
+	cmd.Dir, cmd.Stdout, cmd.Stderr = c.Dir, c.Stdout, &messages
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	err = cmd.Run()

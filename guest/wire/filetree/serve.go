@@ -27,12 +27,12 @@ func List(ctx context.Context, w io.Writer, path string, o WalkOptions) error {
 
 // Send responds to a [Request] with an entry for each path. A regular file's is followed by its contents, or by their [Digest].
 func Send(ctx context.Context, w io.Writer, path string, request io.Reader, digests bool) error {
-	list, err := io.ReadAll(io.LimitReader(request, MaxRequest+1))
+	list, err := io.ReadAll(io.LimitReader(request, maxRequest+1))
 	if err != nil {
 		return err
 	}
-	if len(list) > MaxRequest {
-		return fmt.Errorf("the list of paths is over %d MiB; ask in parts", MaxRequest>>20)
+	if len(list) > maxRequest {
+		return fmt.Errorf("the list of paths is over %d MiB; ask in parts", maxRequest>>20)
 	}
 	d, err := Open(path)
 	if err != nil {

@@ -144,13 +144,13 @@ var ErrChanged = errors.New("changed while the command ran; try again")
 // Changed returns that error.
 func Changed(path string) error { return fmt.Errorf("%s %w", Quote(path), ErrChanged) }
 
-// MaxRequest is the size of the longest list of paths that one request may ask for.
-const MaxRequest = 1 << 20
+// maxRequest is the size of the longest list of paths that one request may ask for.
+const maxRequest = 1 << 20
 
 // Request returns the list that asks for the first n of the entries, which is as many as fit.
 func Request(entries []Entry) (list io.Reader, n int) {
 	var b bytes.Buffer
-	for ; n < len(entries) && b.Len()+len(entries[n].Path) < MaxRequest; n++ {
+	for ; n < len(entries) && b.Len()+len(entries[n].Path) < maxRequest; n++ {
 		b.WriteString(entries[n].Path)
 		b.WriteByte(0)
 	}
