@@ -163,11 +163,8 @@ func TestAForegroundCommandBecomesAJobWhenItsConnectionBreaks(t *testing.T) {
 	if len(jobs) != 1 || jobs[0].Done || jobs[0].Args[0] != "sh" {
 		t.Fatalf("got %+v, want the one running command", jobs)
 	}
-	var out strings.Builder
-	for !strings.HasPrefix(out.String(), "after\n") && t.Context().Err() == nil {
-		out.Reset()
-		_, err := g.JobOutput(t.Context(), jobs[0].ID, &out, false)
-		must(t, err)
+	if got := g.firstLine(jobs[0].ID); got != "after\n" {
+		t.Errorf("the job's output starts with %q", got)
 	}
 	if job, err := g.KillJob(t.Context(), jobs[0].ID); job.Result.Code != 137 || err != nil {
 		t.Errorf("got %+v, %v; want a killed job", job, err)

@@ -182,7 +182,7 @@ func TestALargeResponseIsNotReadPastItsBudget(t *testing.T) {
 }
 
 func TestEndlessOutputTakesNoMemory(t *testing.T) {
-	const frames = 8192 // 256 MiB
+	const frames = 256 << 20 / maxChunk
 	one, sent := frame(kindStdout, make([]byte, maxChunk)), 0
 	client := connect(t, func(conn net.Conn) {
 		_, _, err := newFramer(conn).receive()
