@@ -147,8 +147,8 @@ func numbersIn(release string) (numbers []int) {
 
 func (k installed) entry() string { return k.release + "-" + fingerprint(k.image) }
 
-// adopt unpacks the kernel into the cache. Its modules are large and stay where they are.
-func (k installed) adopt(ctx context.Context, bucket cache.Bucket, progress func(string)) (*Kernel, error) {
+// addToCache unpacks the kernel into the cache. Its modules are large and stay where they are.
+func (k installed) addToCache(ctx context.Context, bucket cache.Bucket, progress func(string)) (*Kernel, error) {
 	bucket.Touch(k.entry())
 	dir, err := bucket.Ensure(ctx, k.entry(), progress, func(dst string) error {
 		progress("unpacking " + k.image)

@@ -68,19 +68,19 @@ func FindKernel(ctx context.Context, progress func(string)) (*Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	adopted := adoptedBucket(bucket)
+	copies := installedBucket(bucket)
 	if path := os.Getenv(kernelVariable); path != "" {
 		named, err := examineKernel(path)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", kernelVariable, err)
 		}
-		return named.adopt(ctx, adopted, progress)
+		return named.addToCache(ctx, copies, progress)
 	}
 	if fingerprint(bucket.Path(packagedEntry)) != "" {
 		return packagedKernel(ctx, bucket, progress)
 	}
 	own, ownErr := findInstalled()
-	if ownErr != nil || fingerprint(adopted.Path(own.entry())) == "" {
+	if ownErr != nil || fingerprint(copies.Path(own.entry())) == "" {
 		k, err := packagedKernel(ctx, bucket, progress)
 		if err == nil || ctx.Err() != nil {
 			return k, err
@@ -90,7 +90,7 @@ func FindKernel(ctx context.Context, progress func(string)) (*Kernel, error) {
 		}
 		progress("no kernel can be fetched with apt, so guests boot " + own.image)
 	}
-	return own.adopt(ctx, adopted, progress)
+	return own.addToCache(ctx, copies, progress)
 }
 
 // KernelSource says where [FindKernel] will look, or why it will fail. It
@@ -114,7 +114,7 @@ func KernelSource() (string, error) {
 		return "the distribution's package, unpacked in " + bucket.Path(packagedEntry), nil
 	}
 	own, err := findInstalled()
-	if adopted := err == nil && fingerprint(adoptedBucket(bucket).Path(own.entry())) != ""; !adopted && canFetchKernel() {
+	if cached := err == nil && fingerprint(installedBucket(bucket).Path(own.entry())) != ""; !cached && canFetchKernel() {
 		return "the distribution's package, which apt-get will fetch", nil
 	}
 	if err != nil {
@@ -129,7 +129,9 @@ func canFetchKernel() bool {
 	return debianFamily.Match(release) && apt.Installed()
 }
 
-func adoptedBucket(kernels cache.Bucket) cache.Bucket { return cache.Bucket(kernels.Path("installed")) }
+func installedBucket(kernels cache.Bucket) cache.Bucket {
+	return cache.Bucket(kernels.Path("installed"))
+}
 
 func packagedKernel(ctx context.Context, bucket cache.Bucket, progress func(string)) (*Kernel, error) {
 	dir, err := bucket.Ensure(ctx, packagedEntry, progress, func(dst string) error {

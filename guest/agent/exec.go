@@ -54,8 +54,8 @@ func (a *agent) prepare(ctx context.Context, cmd wire.Command) (_ wire.Command, 
 	return cmd, asInit, err
 }
 
-// tell adds a line of the agent's own to a command's output.
-func tell(cmd wire.Command, message string) {
+// printNotice adds a line of the agent's own to a command's output.
+func printNotice(cmd wire.Command, message string) {
 	if cmd.Terminal != nil {
 		fmt.Fprintf(cmd.Stdout, "ramify: %s\r\n", message)
 	} else {
@@ -73,7 +73,7 @@ func (e *startError) Error() string { return fmt.Sprintf("cannot run %.256q: %v"
 func (e *startError) Unwrap() error { return e.err }
 
 func (e *startError) report(cmd wire.Command) wire.Result {
-	tell(cmd, e.Error())
+	printNotice(cmd, e.Error())
 	if errors.Is(e.err, unix.ENOENT) {
 		return wire.Result{Code: wire.CodeNotFound}
 	}
@@ -173,7 +173,7 @@ func (p *process) wait(ctx context.Context) (wire.Result, error) {
 		}
 	}
 	if p.notice != "" {
-		tell(p.cmd, p.notice)
+		printNotice(p.cmd, p.notice)
 	}
 	return result, err
 }

@@ -121,17 +121,17 @@ func jobList(jobs *[]Job) message {
 	}
 }
 
-func (s *session) job(ctx context.Context, jobs Handler, payload []byte) (message, error) {
+func (s *session) job(ctx context.Context, h Handler, payload []byte) (message, error) {
 	var job Job
 	response := job.fields
 	switch s.kind {
 	case kindJobs:
-		all, err := jobs.Jobs(ctx)
+		all, err := h.Jobs(ctx)
 		return jobList(&all), err
 	case kindStartJob, kindStartEntrypoint:
-		start := jobs.StartJob
+		start := h.StartJob
 		if s.kind == kindStartEntrypoint {
-			start = jobs.StartEntrypoint
+			start = h.StartEntrypoint
 		}
 		var cmd Command
 		err := decode(payload, cmd.fields)
@@ -148,9 +148,9 @@ func (s *session) job(ctx context.Context, jobs Handler, payload []byte) (messag
 	switch {
 	case err != nil:
 	case s.kind == kindKillJob:
-		job, err = jobs.KillJob(s.listen(ctx), r.id)
+		job, err = h.KillJob(s.listen(ctx), r.id)
 	default:
-		job, err = jobs.JobOutput(s.listen(ctx), r.id, s.stdout(), r.follow)
+		job, err = h.JobOutput(s.listen(ctx), r.id, s.stdout(), r.follow)
 	}
 	return response, err
 }

@@ -126,7 +126,7 @@ func TestALongCommandStopsWhenCancelled(t *testing.T) {
 	done := len(m.dirty())
 	m.resume()
 	m.ping()
-	// The page in hand and its part of the record may still be written.
+	// The current page and its part of the record may still be written.
 	if more := len(m.dirty()); more > 2 {
 		t.Errorf("the guest wrote %d pages, and %d more after the cancellation", done, more)
 	}

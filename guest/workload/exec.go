@@ -41,16 +41,16 @@ func (d *Device) Exec(ctx context.Context, cmd wire.Command) (wire.Result, error
 		ctx, cancel = context.WithTimeoutCause(ctx, cmd.Timeout, errTimeout)
 		defer cancel()
 	}
-	a, err := d.do(ctx, word)
+	r, err := d.do(ctx, word)
 	switch {
 	case errors.Is(err, context.DeadlineExceeded) && errors.Is(context.Cause(ctx), errTimeout):
 		return wire.Result{Code: wire.CodeTimedOut, TimedOut: true}, nil
 	case err != nil:
 		return wire.Result{}, err
-	case a.status != statusOK:
-		return exit(codeWrong, cmd.Stderr, fmt.Sprintf("%s: %s\n", cmd.Args[0], a.fault(usable)))
+	case r.status != statusOK:
+		return exit(codeWrong, cmd.Stderr, fmt.Sprintf("%s: %s\n", cmd.Args[0], r.fault(usable)))
 	default:
-		return exit(0, cmd.Stdout, a.output(word.op()))
+		return exit(0, cmd.Stdout, r.output(word.op()))
 	}
 }
 
@@ -115,35 +115,35 @@ func parseTouch(args []string, usable area) (command, error) {
 }
 
 // output is what a command that succeeded prints.
-func (a response) output(op command) string {
+func (r response) output(op command) string {
 	switch op {
 	case opVerify, opVerifyAll:
-		return fmt.Sprintf("ok: %d pages\n", a.values[0])
+		return fmt.Sprintf("ok: %d pages\n", r.values[0])
 	case opSum:
-		return fmt.Sprintf("%016x\n", a.values[0])
+		return fmt.Sprintf("%016x\n", r.values[0])
 	case opStats:
-		return fmt.Sprintf("longest_gap_ticks=%d pages_written=%d\n", a.values[0], a.values[1])
+		return fmt.Sprintf("longest_gap_ticks=%d pages_written=%d\n", r.values[0], r.values[1])
 	default:
 		return ""
 	}
 }
 
 // fault explains a status other than statusOK.
-func (a response) fault(usable area) string {
-	switch a.status {
+func (r response) fault(usable area) string {
+	switch r.status {
 	case statusBadPage:
-		offset := a.values[0] - ramBase
+		offset := r.values[0] - ramBase
 		return fmt.Sprintf("page %d is wrong: the word at guest-physical address %#x holds %#x",
-			(offset-uint64(usable.start))/pageSize, physical(offset), a.values[1])
+			(offset-uint64(usable.start))/pageSize, physical(offset), r.values[1])
 	case statusBadRecord:
-		return fmt.Sprintf("the record is stale or a general register is wrong: its checksum is %016x, but R15 holds %016x", a.values[0], a.values[1])
+		return fmt.Sprintf("the record is stale or a general register is wrong: its checksum is %016x, but R15 holds %016x", r.values[0], r.values[1])
 	case statusBadXMM:
-		return fmt.Sprintf("a vector register is wrong: the checksum is %016x, but XMM1 holds %016x", a.values[0], a.values[1])
+		return fmt.Sprintf("a vector register is wrong: the checksum is %016x, but XMM1 holds %016x", r.values[0], r.values[1])
 	case statusBadYMM:
-		return fmt.Sprintf("a vector register is wrong: the checksum is %016x, but the upper half of YMM2 holds %016x", a.values[0], a.values[1])
+		return fmt.Sprintf("a vector register is wrong: the checksum is %016x, but the upper half of YMM2 holds %016x", r.values[0], r.values[1])
 	case statusBadCommand:
 		return "the guest does not know this command: it comes from another version of ramify"
 	default:
-		return fmt.Sprintf("the guest responded with the unknown status %d", a.status)
+		return fmt.Sprintf("the guest responded with the unknown status %d", r.status)
 	}
 }

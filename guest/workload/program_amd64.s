@@ -12,7 +12,7 @@
 #define GENERATION const_recordBase(PAGE*4)
 
 // AX, CX, DX, SI, DI and X0 are scratch.
-#define PAGE    BX  // the page in hand, counted from the start of the usable area
+#define PAGE    BX  // the current page, counted from the start of the usable area
 #define STRIDE  BP  // from it to the next
 #define COUNT   R8  // of pages that a loop covers
 #define HIGH    R9  // no page from this one on was ever written

@@ -40,9 +40,9 @@ func (s Serial) Do(args ...string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", args[0], err)
 	}
-	a := response{uint64(sent.Status), sent.Values}
-	if a.status != statusOK {
-		return "", fmt.Errorf("%s: %s", args[0], a.fault(usable))
+	r := response{uint64(sent.Status), sent.Values}
+	if r.status != statusOK {
+		return "", fmt.Errorf("%s: %s", args[0], r.fault(usable))
 	}
-	return a.output(word.op()), nil
+	return r.output(word.op()), nil
 }

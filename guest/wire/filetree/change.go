@@ -19,7 +19,7 @@ import (
 // An Owner is whom new files are given to. A nil one leaves them to the process's own user.
 type Owner struct{ UID, GID int }
 
-func (o *Owner) give(dir int, name string) error {
+func (o *Owner) chown(dir int, name string) error {
 	if o == nil {
 		return nil
 	}
@@ -39,7 +39,7 @@ func (o *Owner) MkdirAll(path string) error {
 	} else if err != nil {
 		return err
 	}
-	return failed("set the owner of", path, o.give(unix.AT_FDCWD, path))
+	return failed("set the owner of", path, o.chown(unix.AT_FDCWD, path))
 }
 
 // MkdirParents is [Owner.MkdirAll] for the directory that holds path.
@@ -48,9 +48,9 @@ func (o *Owner) MkdirParents(path string) error {
 	return o.MkdirAll(dir)
 }
 
-// adopt gives the owner a directory that is empty and not open to all, such as the working directory that an image has
+// chownIfEmpty gives the owner a directory that is empty and not open to all, such as the working directory that an image has
 // made as root. Otherwise the owner could add no file to its own tree, and git would not trust a repository in it.
-func (o *Owner) adopt(d *Dir) error {
+func (o *Owner) chownIfEmpty(d *Dir) error {
 	if o == nil {
 		return nil
 	}
@@ -61,7 +61,7 @@ func (o *Owner) adopt(d *Dir) error {
 	if names, err := readNames(d.fd, d.buf); err != nil || len(names) > 0 {
 		return err
 	}
-	return o.give(d.fd, ".")
+	return o.chown(d.fd, ".")
 }
 
 // TempPrefix begins the name of a file that is about to replace another. The agent's watches leave such files out.
@@ -104,7 +104,7 @@ func (d *Dir) Apply(c Change) (stamp uint64, _ error) {
 		err = errors.New("only files, links and directories can be synced")
 	}
 	if err == nil {
-		err = c.Owner.give(dir, temp)
+		err = c.Owner.chown(dir, temp)
 	}
 	if err == nil {
 		err = c.install(dir, name, temp)
@@ -164,7 +164,7 @@ func (c *Change) install(dir int, name, temp string) error {
 	case temp != "":
 		return unix.Renameat(dir, temp, dir, name)
 	case c.IsDir():
-		return cmp.Or(unix.Mkdirat(dir, name, c.Mode&0o777|0o700), c.Owner.give(dir, name))
+		return cmp.Or(unix.Mkdirat(dir, name, c.Mode&0o777|0o700), c.Owner.chown(dir, name))
 	}
 	return nil
 }

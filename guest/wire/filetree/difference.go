@@ -18,7 +18,7 @@ func Describe(dir string, all []Difference) iter.Seq2[string, string] {
 	return func(yield func(kind, path string) bool) {
 		for i, d := range all {
 			hasContents := i+1 < len(all) && IsBelow(all[i+1].Path(), d.Path())
-			tell := func(kind string, e Entry) bool {
+			emit := func(kind string, e Entry) bool {
 				name := path.Join(dir, e.Path)
 				if e.IsDir() {
 					name += "/"
@@ -26,10 +26,10 @@ func Describe(dir string, all []Difference) iter.Seq2[string, string] {
 				return e.Type() == Absent || kind != "M" && e.IsDir() && hasContents || yield(kind, Quote(name))
 			}
 			if d.From.Path == d.To.Path && d.From.IsDir() == d.To.IsDir() {
-				if !tell("M", d.To) {
+				if !emit("M", d.To) {
 					return
 				}
-			} else if !tell("D", d.From) || !tell("A", d.To) {
+			} else if !emit("D", d.From) || !emit("A", d.To) {
 				return
 			}
 		}

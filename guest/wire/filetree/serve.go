@@ -76,7 +76,7 @@ func Receive(w io.Writer, path string, r io.Reader, owner *Owner) error {
 		return err
 	}
 	defer d.Close()
-	if err := owner.adopt(d); err != nil {
+	if err := owner.chownIfEmpty(d); err != nil {
 		return failed("set the owner of", path, err)
 	}
 	var written strings.Builder
