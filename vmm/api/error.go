@@ -1,5 +1,7 @@
 package api
 
+import "errors"
+
 // Error is the body of every error response.
 type Error struct {
 	// Message is for people, and its words may change.
@@ -11,6 +13,12 @@ type Error struct {
 }
 
 func (e *Error) Error() string { return e.Message }
+
+// HasCode reports whether err is, or wraps, an [Error] with that code.
+func HasCode(err error, code string) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && e.Code == code
+}
 
 // The codes of an [Error], each with its HTTP status. Later releases may add more.
 const (

@@ -18,7 +18,7 @@ func (c *Client) Console(ctx context.Context, vm string, w io.Writer, o LogOptio
 	return c.download(ctx, o.addTo(route("sandboxes", vm, "logs")), w)
 }
 
-// EntrypointOutput copies what a VM's entry point has printed to w. For a VM that has none, the status is 404.
+// EntrypointOutput copies what a VM's entry point has printed to w. For a VM that has none, the error has [api.CodeNotFound].
 func (c *Client) EntrypointOutput(ctx context.Context, vm string, w io.Writer, o LogOptions) error {
 	return c.download(ctx, o.addTo(route("sandboxes", vm, "output")), w)
 }

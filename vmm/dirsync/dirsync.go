@@ -227,7 +227,7 @@ func (s *syncer) listRemote(ctx context.Context) (entries []filetree.Entry, _ er
 			entries = append(entries, e)
 		}
 	})
-	if s.noRemote = isNotFound(err) && s.inwards; s.noRemote {
+	if s.noRemote = api.HasCode(err, api.CodeNotFound) && s.inwards; s.noRemote {
 		_, err = s.guest.Sandbox(ctx, s.vm) // it may be the VM that does not exist
 	}
 	return entries, err

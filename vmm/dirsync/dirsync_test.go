@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -35,7 +34,7 @@ type fakeGuest struct {
 func (g *fakeGuest) respond(call string, use func(io.Reader) error, serve func(io.Writer) error) error {
 	var out bytes.Buffer
 	if err := serve(&out); errors.Is(err, fs.ErrNotExist) {
-		return &api.Error{Status: http.StatusNotFound, Message: err.Error()}
+		return &api.Error{Code: api.CodeNotFound, Message: err.Error()}
 	} else if err != nil {
 		return err
 	}
@@ -47,7 +46,7 @@ func (g *fakeGuest) respond(call string, use func(io.Reader) error, serve func(i
 
 func (*fakeGuest) Sandbox(_ context.Context, vm string) (_ api.Sandbox, err error) {
 	if vm != app.VM {
-		err = &api.Error{Status: http.StatusNotFound, Message: "no such VM"}
+		err = &api.Error{Code: api.CodeNotFound, Message: "no such VM"}
 	}
 	return api.Sandbox{}, err
 }
@@ -76,7 +75,7 @@ func (g *fakeGuest) WriteTree(_ context.Context, _, dir, _ string, changes io.Re
 func (g *fakeGuest) ReadFile(_ context.Context, _, name string, w io.Writer) error {
 	data, err := os.ReadFile(g.root + name)
 	if err != nil {
-		return &api.Error{Status: http.StatusNotFound}
+		return &api.Error{Code: api.CodeNotFound}
 	}
 	_, err = w.Write(data)
 	return err
@@ -171,7 +170,7 @@ func TestInMakesTheGuestEqualButForWhatIsIgnored(t *testing.T) {
 
 func TestADryRunNeedsItsVM(t *testing.T) {
 	p := newPair(t)
-	if result, err := In(t.Context(), p.fakeGuest, p.root+"/here", client.Location{VM: "typo", Path: "/new"}, Options{DryRun: true}); !isNotFound(err) {
+	if result, err := In(t.Context(), p.fakeGuest, p.root+"/here", client.Location{VM: "typo", Path: "/new"}, Options{DryRun: true}); !api.HasCode(err, api.CodeNotFound) {
 		t.Errorf("got %v, %v", result, err)
 	}
 }

@@ -6,10 +6,8 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"path"
 	"slices"
 	"strings"
@@ -46,11 +44,6 @@ type synced struct {
 	localStamp, remoteStamp uint64
 }
 
-func isNotFound(err error) bool {
-	e, ok := errors.AsType[*api.Error](err)
-	return ok && e.Status == http.StatusNotFound
-}
-
 // loadRecord prefers that of an enclosing pair of directories, so that a part of a project can be synced alone.
 func (s *syncer) loadRecord(ctx context.Context) (r record, _ error) {
 	var candidates []record
@@ -64,7 +57,7 @@ func (s *syncer) loadRecord(ctx context.Context) (r record, _ error) {
 	}
 	for _, r = range slices.Backward(candidates) {
 		data := newRecordBuffer()
-		if err := s.guest.ReadFile(ctx, s.vm, wire.SyncDir+"/"+r.name, data); isNotFound(err) {
+		if err := s.guest.ReadFile(ctx, s.vm, wire.SyncDir+"/"+r.name, data); api.HasCode(err, api.CodeNotFound) {
 			continue
 		} else if err != nil {
 			return r, err

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -134,18 +133,13 @@ func (s *session) find(name string, kinds ...kind) (object, error) {
 	return object{}, fmt.Errorf("this connection has no %s named %.64q; it has %v", kinds[0], name, known)
 }
 
-func isNotFound(err error) bool {
-	refusal, ok := errors.AsType[*api.Error](err)
-	return ok && refusal.Status == http.StatusNotFound
-}
-
 // delete removes an object, which may have gone already.
 func (s *session) delete(ctx context.Context, o object) error {
 	remove := s.Client.Remove
 	if o.kind == checkpointKind {
 		remove = s.Client.RemoveSnapshot
 	}
-	if err := remove(ctx, o.ref); err != nil && !isNotFound(err) {
+	if err := remove(ctx, o.ref); err != nil && !api.HasCode(err, api.CodeNotFound) {
 		return err
 	}
 	s.mu.Lock()

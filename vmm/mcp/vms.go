@@ -141,7 +141,7 @@ func (s *session) list(ctx context.Context, _ struct{}) (listOutput, error) {
 			continue
 		}
 		vm, err := s.Client.Sandbox(ctx, o.ref)
-		if err != nil && !isNotFound(err) {
+		if err != nil && !api.HasCode(err, api.CodeNotFound) {
 			return out, err
 		}
 		if item.State, item.Image = cmp.Or(vm.State, "removed"), vm.Image; s.isKept(vm) {

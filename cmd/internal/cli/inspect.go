@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -18,11 +17,6 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/client"
 )
 
-func hasCode(err error, code string) bool {
-	e, ok := errors.AsType[*api.Error](err)
-	return ok && e.Code == code
-}
-
 func inspectCommand(a *App) *cobra.Command {
 	return &cobra.Command{
 		Use:   "inspect VM",
@@ -33,7 +27,7 @@ func inspectCommand(a *App) *cobra.Command {
 		Args: Arity(1, 1),
 		RunE: a.WithDaemon(func(ctx context.Context, c *client.Client, args []string) error {
 			vm, err := c.Sandbox(ctx, args[0])
-			if hasCode(err, api.CodeNotFound) {
+			if api.HasCode(err, api.CodeNotFound) {
 				if _, noTag := c.Snapshot(ctx, args[0]); noTag == nil {
 					return fmt.Errorf("%q is a snapshot and not a VM; `ramify snapshot info %[1]s` describes it", args[0])
 				}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net/http"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -32,7 +31,7 @@ Control codes are replaced, and with --json escaped.`,
 		RunE: a.WithDaemon(func(ctx context.Context, c *client.Client, args []string) error {
 			if !console {
 				err := showLog(a, "output", options.Follow, func(w io.Writer) error { return c.EntrypointOutput(ctx, args[0], w, options) })
-				if failure, ok := errors.AsType[*api.Error](err); !ok || failure.Status != http.StatusNotFound {
+				if !api.HasCode(err, api.CodeNotFound) {
 					return err
 				}
 			}

@@ -25,7 +25,7 @@ func (a *App) addForceFlag(cmd *cobra.Command) *cobra.Command {
 }
 
 // isExcused reports whether -f lets a removal fail in this way.
-func (a *App) isExcused(err error) bool { return a.force && hasCode(err, api.CodeNotFound) }
+func (a *App) isExcused(err error) bool { return a.force && api.HasCode(err, api.CodeNotFound) }
 
 func rmCommand(a *App) *cobra.Command {
 	var req api.RemoveRequest

@@ -146,14 +146,8 @@ func (c *controller) isPulling(ctx context.Context, id string) bool {
 	return vm.Pull != nil
 }
 
-// hasCode reports whether a daemon has responded with that error.
-func hasCode(err error, code string) bool {
-	refusal, ok := errors.AsType[*api.Error](err)
-	return ok && refusal.Code == code
-}
-
 func ignoreMissing(err error) error {
-	if hasCode(err, api.CodeNotFound) {
+	if api.HasCode(err, api.CodeNotFound) {
 		return nil
 	}
 	return err

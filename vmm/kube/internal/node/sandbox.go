@@ -46,7 +46,7 @@ func (c *controller) sandbox(ctx context.Context, s *v1alpha1.Sandbox) (err erro
 		return nil
 	case err == nil:
 		return c.Phase(ctx, s, v1alpha1.Moving, "OutcomeUnknown", "it holds still until the daemon at "+vm.MovingTo+" says whether it has arrived")
-	case !hasCode(err, api.CodeNotFound):
+	case !api.HasCode(err, api.CodeNotFound):
 		if ours {
 			err = errors.Join(err, c.Phase(ctx, s, v1alpha1.Pending, "DaemonUnavailable", "the daemon of "+c.Name+" does not respond"))
 		}
@@ -65,7 +65,7 @@ func (t step) findMoved(ctx context.Context) error {
 		if err := t.withPeer(ctx, t.next.Spec.NodeName, func(peer *client.Client) error {
 			_, err := peer.Sandbox(ctx, t.s.VMName())
 			return err
-		}); !hasCode(err, api.CodeNotFound) {
+		}); !api.HasCode(err, api.CodeNotFound) {
 			return err
 		}
 	}

@@ -28,7 +28,7 @@ func (c *controller) snapshot(ctx context.Context, s *v1alpha1.Snapshot) error {
 		return c.NotReady(ctx, s, "NoRepository", "the cluster has no registry for snapshots; its operator sets snapshots.repository in the chart")
 	}
 	var pushed travel.Transfer
-	if _, err = c.Daemon.Snapshot(ctx, tagOf(s)); hasCode(err, api.CodeNotFound) {
+	if _, err = c.Daemon.Snapshot(ctx, tagOf(s)); api.HasCode(err, api.CodeNotFound) {
 		_, err = c.Daemon.Branch(ctx, source.VMName(), api.BranchRequest{Tag: tagOf(s)})
 	}
 	if err == nil {
@@ -49,7 +49,7 @@ func (c *controller) pull(ctx context.Context, namespace string, name v1alpha1.N
 	if err := c.checkReference(namespace, s.Status.Reference); err != nil {
 		return "", err
 	}
-	if _, err = c.Daemon.Snapshot(ctx, tagOf(s)); hasCode(err, api.CodeNotFound) {
+	if _, err = c.Daemon.Snapshot(ctx, tagOf(s)); api.HasCode(err, api.CodeNotFound) {
 		_, err = travel.PullLazily(ctx, c.Daemon, s.Status.Reference, travel.Arrival{Tag: tagOf(s)})
 	}
 	return tagOf(s), err

@@ -35,7 +35,7 @@ func (t step) start(ctx context.Context) error {
 		return err
 	}
 	vm, err := t.create(ctx)
-	if hasCode(err, api.CodeInvalid) || errors.Is(err, errForbidden) {
+	if api.HasCode(err, api.CodeInvalid) || errors.Is(err, errForbidden) {
 		return t.Phase(ctx, s, v1alpha1.Failed, "Invalid", err.Error())
 	} else if err != nil {
 		return errors.Join(err, t.Phase(ctx, s, v1alpha1.Pending, "StartFailed", err.Error()))
