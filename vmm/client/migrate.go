@@ -2,8 +2,6 @@ package client
 
 import (
 	"context"
-	"crypto/x509"
-	"errors"
 	"fmt"
 	"net/http"
 
@@ -19,11 +17,11 @@ type Target struct {
 }
 
 // Client returns a client of the target.
-func (t Target) Client() (*Client, error) {
+func (t Target) Client() (_ *Client, err error) {
 	r := Remote{URL: t.URL, Token: t.Token}
 	if len(t.CA) > 0 {
-		if r.Roots = x509.NewCertPool(); !r.Roots.AppendCertsFromPEM(t.CA) {
-			return nil, errors.New("the authority to trust is no certificate in PEM form")
+		if r.Roots, err = api.ParseCA(t.CA); err != nil {
+			return nil, err
 		}
 	}
 	return NewRemote(r)

@@ -84,15 +84,37 @@ func (a *App) token() (string, error) {
 	return token, nil
 }
 
-func (a *App) remote() (*client.Client, error) {
-	t, err := (&targetFlags{url: a.RemoteURL()}).target(a)
-	if err != nil {
-		return nil, err
+// remote describes a daemon on TCP. For a file that is not named, the global flags and variables apply.
+func (a *App) remote(url, tokenFile, caFile string) (t client.Target, err error) {
+	if t.URL = url; tokenFile != "" {
+		t.Token, err = api.ReadToken(tokenFile)
+	} else {
+		t.Token, err = a.token()
 	}
-	return t.Client()
+	if caFile = cmp.Or(caFile, a.authority, os.Getenv("RAMIFY_TLS_CA")); err != nil || caFile == "" {
+		return t, err
+	}
+	if t.CA, err = os.ReadFile(caFile); err != nil {
+		return t, fmt.Errorf("read the certificates to trust: %w", err)
+	}
+	// An empty file would otherwise stand for the system's authorities.
+	if _, err := api.ParseCA(t.CA); err != nil {
+		return t, fmt.Errorf("%s: %w", caFile, err)
+	}
+	return t, nil
 }
 
-func (a *App) local(ctx context.Context) (*client.Client, error) {
+func (a *App) connect(ctx context.Context) (*client.Client, error) {
+	if a.target != nil {
+		return a.target.Client()
+	}
+	if url := a.RemoteURL(); url != "" {
+		t, err := a.remote(url, "", "")
+		if err != nil {
+			return nil, err
+		}
+		return t.Client()
+	}
 	cfg, err := a.Config()
 	if err != nil {
 		return nil, err
@@ -101,15 +123,8 @@ func (a *App) local(ctx context.Context) (*client.Client, error) {
 }
 
 // Connected calls use with a client of the daemon. The home's is started if need be.
-func (a *App) Connected(ctx context.Context, use func(*client.Client) error) (err error) {
-	var c *client.Client
-	if a.target != nil {
-		c, err = a.target.Client()
-	} else if a.RemoteURL() != "" {
-		c, err = a.remote()
-	} else {
-		c, err = a.local(ctx)
-	}
+func (a *App) Connected(ctx context.Context, use func(*client.Client) error) error {
+	c, err := a.connect(ctx)
 	if err != nil {
 		return err
 	}

@@ -1,13 +1,10 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -26,25 +23,9 @@ func (f *targetFlags) add(cmd *cobra.Command, help string) {
 	cmd.Flags().Var(NameFlag(&f.authority, "FILE"), "to-tls-ca", "trust only the certificates in this PEM file for that daemon (default those of --tls-ca)")
 }
 
-func (f *targetFlags) target(a *App) (t client.Target, err error) {
-	if t.URL = f.url; f.tokenFile != "" {
-		t.Token, err = api.ReadToken(f.tokenFile)
-	} else {
-		t.Token, err = a.token()
-	}
-	if file := cmp.Or(f.authority, a.authority, os.Getenv("RAMIFY_TLS_CA")); err == nil && file != "" {
-		if t.CA, err = os.ReadFile(file); err != nil {
-			err = fmt.Errorf("read the certificates to trust: %w", err)
-		} else if !x509.NewCertPool().AppendCertsFromPEM(t.CA) {
-			err = fmt.Errorf("%s holds no certificate in PEM form", file)
-		}
-	}
-	return t, err
-}
-
 // send moves or branches a VM, and shows what runs on the target.
 func (f *targetFlags) send(ctx context.Context, a *App, c *client.Client, vm string, req api.ArrivalRequest) error {
-	to, err := f.target(a)
+	to, err := a.remote(f.url, f.tokenFile, f.authority)
 	if err == nil && to.Token == "" && a.RemoteURL() == "" {
 		var source settings.Config
 		if source, err = a.Config(); err == nil && source.TokenFile != "" {

@@ -79,8 +79,8 @@ func Accept(ctx context.Context, req api.PullRequest, roots *x509.CertPool, dial
 		return d, err
 	}
 	if req.CA != "" {
-		if roots = x509.NewCertPool(); !roots.AppendCertsFromPEM([]byte(req.CA)) {
-			return d, errors.New("the authority to trust is no certificate in PEM form")
+		if roots, err = api.ParseCA([]byte(req.CA)); err != nil {
+			return d, err
 		}
 	}
 	d.Transport = &http.Transport{DialContext: dial, TLSClientConfig: &tls.Config{RootCAs: roots}, MaxIdleConnsPerHost: Parallel}
