@@ -38,3 +38,11 @@ type Migration struct {
 	ThrottledMicros   int64 `json:"throttled_us"`
 	TotalMicros       int64 `json:"total_us"`
 }
+
+// SentBytes is the sum of the rounds.
+func (m Migration) SentBytes() (sum int64) {
+	for _, bytes := range m.Rounds {
+		sum += bytes
+	}
+	return sum
+}

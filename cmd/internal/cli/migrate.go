@@ -40,11 +40,7 @@ func (f *targetFlags) send(ctx context.Context, a *App, c *client.Client, vm str
 		return err
 	}
 	return a.Show(m, func(w io.Writer) {
-		var sent int64
-		for _, bytes := range m.Rounds {
-			sent += bytes
-		}
-		text := fmt.Sprintf("%s paused for %s, %s sent, %s in all", vm, Micros(m.DowntimeMicros), size.Format(sent), Micros(m.TotalMicros))
+		text := fmt.Sprintf("%s paused for %s, %s sent, %s in all", vm, Micros(m.DowntimeMicros), size.Format(m.SentBytes()), Micros(m.TotalMicros))
 		if m.ThrottledMicros > 0 {
 			text += ", slowed for " + Micros(m.ThrottledMicros)
 		}
