@@ -37,8 +37,8 @@ type CopyOptions struct {
 	Exclude []string
 	// DryRun, unless nil, gets the name of each entry, and nothing is written. The names may be any bytes.
 	DryRun func(name string)
-	// Moved, unless nil, is told the bytes that have been copied so far.
-	Moved func(bytes int64)
+	// Meter, unless nil, counts the bytes that are copied.
+	Meter *Meter
 }
 
 // Copy streams a file or directory into a VM, out of one, or between two, as `cp -a` would copy it: inside
@@ -68,7 +68,9 @@ func (c *Client) Copy(ctx context.Context, src, dst Location, o CopyOptions) err
 		return c.stream(ctx, guestPath(src.VM, "archive", src.Path).with("sparse", true), func(body io.Reader) error {
 			return filterArchive(w, body, top, exclude)
 		})
-	}, func(r io.Reader) error { return c.unpack(ctx, &counter{r: r, tell: o.Moved}, top, dst, o) })
+	}, func(r io.Reader) error {
+		return c.unpack(ctx, io.TeeReader(r, cmp.Or(o.Meter, &Meter{})), top, dst, o)
+	})
 	if nothing {
 		return ctx.Err()
 	}
@@ -164,19 +166,4 @@ func (c *Client) Upload(ctx context.Context, dst Location, owner string, r io.Re
 func (c *Client) put(ctx context.Context, kind, mediaType string, dst Location, owner string, r io.Reader) error {
 	_, err := upload[struct{}](ctx, c, http.MethodPut, guestPath(dst.VM, kind, dst.Path).with("owner", owner).with("parents", true), mediaType, source{r})
 	return err
-}
-
-// A counter tells how much has been read through it.
-type counter struct {
-	r     io.Reader
-	tell  func(int64)
-	total int64
-}
-
-func (c *counter) Read(p []byte) (int, error) {
-	n, err := c.r.Read(p)
-	if c.total += int64(n); n > 0 && c.tell != nil {
-		c.tell(c.total)
-	}
-	return n, err
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/ramify-vmm/ramify/tests/registrytest"
+	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
 func must[T any](v T, err error) T {
@@ -56,6 +57,11 @@ func TestImagesShareTheirLayers(t *testing.T) {
 		r.Corrupt("", nil)
 		registrytest.Flip(w, body)
 	})
+	d.Progress = func(p api.Progress) {
+		if p.Total == 0 {
+			t.Errorf("a download was reported as the notice %q", p.Text)
+		}
+	}
 	if requests := pull("/base:2", base); fetched(requests, shared.Digest) != 2 {
 		t.Errorf("the third image took %q", requests)
 	}

@@ -33,7 +33,7 @@ func (o Options) Export(ctx context.Context, c *client.Client, tag string, w io.
 	if err != nil {
 		return Transfer{}, err
 	}
-	progress, written := newByteCounter(c, "exporting "+tag, p.Parts), &byteCounter{}
+	progress, written := newMeter(c, "exporting "+tag, p.Parts), &client.Meter{}
 	err = compress(io.MultiWriter(w, written), func(w io.Writer) error {
 		if err := snapstream.WriteHead(w, p); err != nil {
 			return err
@@ -42,7 +42,7 @@ func (o Options) Export(ctx context.Context, c *client.Client, tag string, w io.
 		return readParts(ctx, c, tag, p.Parts, func(part api.Part, r io.Reader) error { return send(w, r, part, progress) })
 	})
 	t := newTransfer(tag, p)
-	t.MovedLayers, t.MovedBytes = t.Layers, written.count()
+	t.MovedLayers, t.MovedBytes = t.Layers, written.Count()
 	return t, err
 }
 
@@ -134,7 +134,7 @@ func (w *writeBehind) Write(p []byte) (int, error) {
 // Import takes in what [Export] wrote, also if it has been decompressed since.
 // It checks all of r, and sends the daemon only what that lacks.
 func Import(ctx context.Context, c *client.Client, r io.Reader, how Arrival) (Transfer, error) {
-	read := &byteCounter{}
+	read := &client.Meter{}
 	file := bufio.NewReaderSize(io.TeeReader(r, read), 256<<10)
 	var stream io.Reader = file
 	if start, _ := file.Peek(len(zstdMagic)); bytes.Equal(start, zstdMagic) {
@@ -148,8 +148,8 @@ func Import(ctx context.Context, c *client.Client, r io.Reader, how Arrival) (Tr
 	if err != nil {
 		return Transfer{}, err
 	}
-	t, err := deliver(ctx, c, p, how, fileSource{stream, p.Parts, newByteCounter(c, "importing", p.Parts)})
-	t.MovedBytes = read.count()
+	t, err := deliver(ctx, c, p, how, fileSource{stream, p.Parts, newMeter(c, "importing", p.Parts)})
+	t.MovedBytes = read.Count()
 	return t, err
 }
 
@@ -157,7 +157,7 @@ func Import(ctx context.Context, c *client.Client, r io.Reader, how Arrival) (Tr
 type fileSource struct {
 	file     io.Reader
 	parts    []api.Part
-	progress *byteCounter
+	progress *client.Meter
 }
 
 func (s fileSource) writeManifest(_ context.Context, w io.Writer) error {
@@ -194,7 +194,7 @@ func (s fileSource) expect(part api.Part) error {
 }
 
 // send writes a part's label, and then the part, which is next in r.
-func send(w io.Writer, r io.Reader, part api.Part, progress *byteCounter) error {
+func send(w io.Writer, r io.Reader, part api.Part, progress *client.Meter) error {
 	if err := snapstream.WriteLabel(w, part); err != nil {
 		return err
 	}

@@ -118,10 +118,10 @@ func (s source) writeArchive(ctx context.Context, c *client.Client, w io.Writer,
 		return err
 	}
 	addText := func(name string, text []byte) error { return add(name, int64(len(text)), bytes.NewReader(text)) }
-	progress := &byteCounter{report: c.Progress, progress: api.Progress{Text: "pulling " + registry.Familiar(s.ref)}}
+	progress := &client.Meter{Text: "pulling " + registry.Familiar(s.ref), Report: c.Progress}
 	for _, layer := range s.manifest.Layers {
 		if _, err := os.Stat(s.downloads.path(layer)); err != nil {
-			progress.progress.Total += layer.Size
+			progress.Total += layer.Size
 		}
 	}
 	var layers []string

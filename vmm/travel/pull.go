@@ -73,7 +73,7 @@ func (s source) pull(ctx context.Context, c *client.Client, pinned name.Digest, 
 			_ = os.Remove(s.downloads.path(blob)) // only the missing ones were downloaded
 		}
 	}
-	t.Reference, t.MovedBytes = pinned.String(), from.read.count()
+	t.Reference, t.MovedBytes = pinned.String(), from.read.Count()
 	return t, err
 }
 
@@ -82,12 +82,12 @@ type registrySource struct {
 	source
 	client  *client.Client
 	parts   []api.Part
-	read    byteCounter
+	read    client.Meter
 	decoder *zstd.Decoder
 }
 
 func (s *registrySource) writeManifest(ctx context.Context, w io.Writer) error {
-	return s.write(ctx, w, s.parts[:1], s.manifest.Layers[:1], &byteCounter{})
+	return s.write(ctx, w, s.parts[:1], s.manifest.Layers[:1], &client.Meter{})
 }
 
 func (s *registrySource) writeMissing(ctx context.Context, w io.Writer, missing map[string]bool) error {
@@ -98,11 +98,11 @@ func (s *registrySource) writeMissing(ctx context.Context, w io.Writer, missing 
 			parts, blobs = append(parts, part), append(blobs, s.manifest.Layers[i])
 		}
 	}
-	return s.write(ctx, w, parts, blobs, newByteCounter(s.client, "pulling "+registry.Familiar(s.ref), parts))
+	return s.write(ctx, w, parts, blobs, newMeter(s.client, "pulling "+registry.Familiar(s.ref), parts))
 }
 
 // write sends the parts that the blobs hold.
-func (s *registrySource) write(ctx context.Context, w io.Writer, parts []api.Part, blobs []v1.Descriptor, progress *byteCounter) error {
+func (s *registrySource) write(ctx context.Context, w io.Writer, parts []api.Part, blobs []v1.Descriptor, progress *client.Meter) error {
 	return s.eachBlob(ctx, blobs, &s.read, func(i int, blob io.Reader) error {
 		if err := s.decoder.Reset(blob); err != nil {
 			return err

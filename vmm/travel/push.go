@@ -42,7 +42,7 @@ func (o Options) Push(ctx context.Context, c *client.Client, tag, reference stri
 		return Transfer{}, err
 	}
 	u := &upload{
-		repository: ref.Context(), parts: p.Parts, progress: newByteCounter(c, "pushing "+tag, p.Parts),
+		repository: ref.Context(), parts: p.Parts, progress: newMeter(c, "pushing "+tag, p.Parts),
 		blobs: map[api.Part]v1.Descriptor{}, done: newTransfer(tag, p),
 	}
 	err = u.run(ctx, c, p, ref)
@@ -53,7 +53,7 @@ func (o Options) Push(ctx context.Context, c *client.Client, tag, reference stri
 type upload struct {
 	repository name.Repository
 	parts      []api.Part
-	progress   *byteCounter
+	progress   *client.Meter
 	pusher     *remote.Pusher
 
 	mu    sync.Mutex
@@ -161,7 +161,7 @@ func (u *upload) put(ctx context.Context, data []byte, kind types.MediaType) (_ 
 }
 
 func (u *upload) record(part api.Part, blob v1.Descriptor, sent bool) {
-	u.progress.add(part.Bytes)
+	u.progress.Add(part.Bytes)
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.blobs[part] = blob; sent {

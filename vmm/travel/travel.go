@@ -13,7 +13,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -80,40 +79,13 @@ type Arrival struct {
 	api.Acceptance
 }
 
-// A byteCounter adds up the bytes written to it, and reports them as progress if it
-// has a report function. It is safe for concurrent use.
-type byteCounter struct {
-	report func(api.Progress)
-
-	mu       sync.Mutex
-	progress api.Progress // guarded by mu
-}
-
-func newByteCounter(c *client.Client, text string, parts []api.Part) *byteCounter {
-	t := &byteCounter{report: c.Progress, progress: api.Progress{Text: text}}
+// newMeter reports progress through the parts.
+func newMeter(c *client.Client, text string, parts []api.Part) *client.Meter {
+	m := &client.Meter{Text: text, Report: c.Progress}
 	for _, part := range parts {
-		t.progress.Total += part.Bytes
+		m.Total += part.Bytes
 	}
-	return t
-}
-
-func (t *byteCounter) add(bytes int64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.progress.Done += bytes; t.report != nil {
-		t.report(t.progress)
-	}
-}
-
-func (t *byteCounter) Write(p []byte) (int, error) {
-	t.add(int64(len(p)))
-	return len(p), nil
-}
-
-func (t *byteCounter) count() int64 {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.progress.Done
+	return m
 }
 
 // compress writes what fill gives it to w as one frame.

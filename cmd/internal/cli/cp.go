@@ -134,11 +134,7 @@ func (j *copyJob) parse(args []string) error {
 
 // meter returns what shows a copy's progress on a terminal.
 func meter(a *App, task string) func(done, total int64) {
-	return func(done, total int64) {
-		if a.Notices.Terminal {
-			a.Notices.Progress(api.Progress{Text: task, Done: done, Total: total})
-		}
-	}
+	return func(done, total int64) { a.Notices.Bar(api.Progress{Text: task, Done: done, Total: total}) }
 }
 
 // A copyReport is what cp prints with --json.
@@ -159,8 +155,7 @@ func (j *copyJob) run(ctx context.Context, c *client.Client) (err error) {
 		options.DryRun = func(name string) { report.Files = append(report.Files, filetree.Quote(name)) }
 	}
 	for i, from := range j.sources {
-		show := meter(j.App, "copying "+j.args[i])
-		options.Moved = func(bytes int64) { show(bytes, -1) }
+		options.Meter = &client.Meter{Text: "copying " + j.args[i], Total: -1, Report: j.Notices.Bar}
 		switch {
 		case isStream(from):
 			err = c.Upload(ctx, j.to, j.owner, j.Input(ctx))

@@ -22,7 +22,7 @@ const (
 // Notices writes all that is not a result to standard error.
 type Notices struct {
 	w        io.Writer
-	Terminal bool
+	terminal bool
 
 	mu   sync.Mutex
 	task string                   // the measured work in progress; guarded by mu
@@ -30,7 +30,7 @@ type Notices struct {
 	bar  *progressbar.ProgressBar // nil except on a terminal; guarded by mu
 }
 
-func newNotices(w io.Writer) *Notices { return &Notices{w: w, Terminal: tty.File(w) != nil} }
+func newNotices(w io.Writer) *Notices { return &Notices{w: w, terminal: tty.File(w) != nil} }
 
 // Printf is Say with a format.
 func (n *Notices) Printf(format string, args ...any) { n.Say(fmt.Sprintf(format, args...)) }
@@ -44,6 +44,13 @@ func (n *Notices) Say(text string) {
 // Progress shows work that is measured in bytes, or not at all.
 func (n *Notices) Progress(p api.Progress) {
 	n.measure(p.Text, p.Done, p.Total, progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true))
+}
+
+// Bar is Progress that shows only on a terminal.
+func (n *Notices) Bar(p api.Progress) {
+	if n.terminal {
+		n.Progress(p)
+	}
 }
 
 // Once is Progress for a command that repeats its requests: it tells each text once.
@@ -72,7 +79,7 @@ func (n *Notices) measure(task string, done, total int64, options ...progressbar
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	switch {
-	case n.task != task && n.Terminal:
+	case n.task != task && n.terminal:
 		n.clear()
 		n.bar = progressbar.NewOptions64(max(total, -1), append(options, progressbar.OptionSetWriter(n.w),
 			progressbar.OptionSetDescription(task), progressbar.OptionThrottle(barInterval),
@@ -80,7 +87,7 @@ func (n *Notices) measure(task string, done, total int64, options ...progressbar
 	case n.task != task:
 		fmt.Fprintln(n.w, "ramify:", task)
 		n.told = time.Now()
-	case !n.Terminal && total > 0 && time.Since(n.told) >= lineInterval:
+	case !n.terminal && total > 0 && time.Since(n.told) >= lineInterval:
 		fmt.Fprintf(n.w, "ramify: %s: %d%%\n", task, 100*done/total)
 		n.told = time.Now()
 	}

@@ -126,7 +126,7 @@ func confirm(ctx context.Context, a *App, plan api.Removal) error {
 	return ask(ctx, a, "Remove them for good?", "nothing was removed")
 }
 
-func canAsk(a *App) bool { return !a.JSON && tty.File(a.Stdin) != nil && a.Notices.Terminal }
+func canAsk(a *App) bool { return !a.JSON && tty.File(a.Stdin) != nil && a.Notices.terminal }
 
 // ask returns an error with the text of refused, unless the user says yes.
 func ask(ctx context.Context, a *App, question, refused string) error {

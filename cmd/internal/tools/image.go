@@ -5,13 +5,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/ramify-vmm/ramify/cmd/internal/cli"
 	"github.com/ramify-vmm/ramify/guest"
-	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
 	"github.com/ramify-vmm/ramify/vmm/travel"
 )
@@ -72,31 +71,13 @@ func (a *app) withSource(ctx context.Context, path string, use func(io.Reader) e
 		return err
 	}
 	if !info.IsDir() {
-		return use(&meter{r: f, notices: a.Notices, progress: api.Progress{Text: "sending " + path, Total: info.Size()}})
+		return use(io.TeeReader(f, &client.Meter{Text: "sending " + path, Total: info.Size(), Report: a.Notices.Bar}))
 	}
 
 	r, w := io.Pipe()
-	var packer errgroup.Group
-	packer.Go(func() error { return w.CloseWithError(guest.TarDir(ctx, w, path)) })
-	err = use(r)
-	// The packer's error has reached use through the pipe.
-	_ = r.Close()
-	_ = packer.Wait()
-	return err
-}
-
-// A meter shows how much of a file has been read, if its size is known.
-type meter struct {
-	r        io.Reader
-	notices  *cli.Notices
-	progress api.Progress
-}
-
-func (m *meter) Read(p []byte) (int, error) {
-	n, err := m.r.Read(p)
-	m.progress.Done += int64(n)
-	if n > 0 && m.progress.Total > 0 && m.notices.Terminal {
-		m.notices.Progress(m.progress)
-	}
-	return n, err
+	var packer sync.WaitGroup
+	packer.Go(func() { _ = w.CloseWithError(guest.TarDir(ctx, w, path)) }) // the reader reports it
+	defer packer.Wait()
+	defer r.Close()
+	return use(r)
 }
