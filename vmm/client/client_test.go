@@ -106,9 +106,17 @@ func TestAFileThatCannotBeReadIsBlamed(t *testing.T) {
 }
 
 func TestArgumentsAreNeverAlteredOnTheWay(t *testing.T) {
-	c := fakeDaemon(t, func(http.ResponseWriter, *http.Request) { t.Error("the command was sent") })
-	if _, err := c.Exec(t.Context(), "a", Command{Args: []string{"rm", "caf\xe9"}}); err == nil || !strings.Contains(err.Error(), "UTF-8") {
-		t.Fatalf("got %v", err)
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { t.Errorf("%s was sent", r.URL) }))
+	defer server.Close()
+	c, to, latin1 := remote(t, Remote{URL: server.URL}), Target{URL: server.URL}, []string{"A=caf\xe9"}
+	_, exec := c.Exec(t.Context(), "a", Command{Args: latin1})
+	_, boot := c.Create(t.Context(), api.CreateRequest{Command: latin1}, nil)
+	_, branch := c.Migrate(t.Context(), "a", to, api.ArrivalRequest{Branch: &api.BranchRequest{Env: latin1}})
+	_, move := c.Migrate(t.Context(), "a", to, api.ArrivalRequest{Secrets: []api.Secret{{Value: latin1[0]}}})
+	for i, err := range []error{exec, boot, branch, move} {
+		if err == nil || !strings.Contains(err.Error(), "UTF-8") {
+			t.Errorf("call %d gave %v", i, err)
+		}
 	}
 }
 

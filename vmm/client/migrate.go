@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -29,6 +30,10 @@ func (t Target) Client() (_ *Client, err error) {
 
 // Migrate moves a running VM to another daemon, or with req.Branch starts children of it there.
 func (c *Client) Migrate(ctx context.Context, vm string, to Target, req api.ArrivalRequest) (api.Migration, error) {
+	children := cmp.Or(req.Branch, &api.BranchRequest{})
+	if err := cmp.Or(checkSecrets(req.Secrets...), checkTraits(children.Labels, children.Env, children.Secrets)); err != nil {
+		return api.Migration{}, err
+	}
 	target, err := to.Client()
 	if err != nil {
 		return api.Migration{}, err

@@ -18,7 +18,7 @@ import (
 // Create boots a VM or resumes a snapshot, and returns when each new VM has
 // responded. If kernel is not nil, it is booted in place of the default one.
 func (c *Client) Create(ctx context.Context, req api.CreateRequest, kernel io.Reader) ([]api.Sandbox, error) {
-	if err := checkTraits(req.Labels, req.Env, req.Secrets); err != nil {
+	if err := cmp.Or(checkText(req.Command...), checkTraits(req.Labels, req.Env, req.Secrets)); err != nil {
 		return nil, err
 	}
 	if kernel == nil {
