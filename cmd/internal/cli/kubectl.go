@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -86,10 +85,16 @@ func (p plugin) connect(cmd *cobra.Command, args []string) error {
 	}
 	if cmd.Name() == "exec" { // whose flags may follow the name
 		after := pflag.NewFlagSet("", pflag.ContinueOnError)
-		after.ParseErrorsAllowlist.UnknownFlags, after.Usage = true, func() {}
-		after.AddFlagSet(p.flags)
-		if dash := slices.Index(args, "--"); dash > 0 {
-			_ = after.Parse(args[1:dash]) // the command reports what is wrong
+		after.SetInterspersed(false)
+		after.AddFlagSet(cmd.Flags())
+		// The command sets its own flags later, and some add a value each time.
+		if err := after.ParseAll(args[1:], func(f *pflag.Flag, value string) error {
+			if p.flags.Lookup(f.Name) == nil {
+				return nil
+			}
+			return p.flags.Set(f.Name, value)
+		}); err != nil {
+			return flagError(cmd, err)
 		}
 	}
 	vm, err := p.grant(cmd.Context(), name)
