@@ -55,7 +55,7 @@ func completeRequest(ctx context.Context, a *App, c *client.Client, req *api.Cre
 	if err := a.prependEnvFiles(&req.Env); err != nil {
 		return err
 	}
-	return a.readSecrets(&req.Network)
+	return a.readSecrets(ctx, &req.Network)
 }
 
 // create boots one VM and calls use with it.

@@ -63,7 +63,7 @@ boot copies of its disk.`,
 			if err := a.prependEnvFiles(&req.Env); err != nil {
 				return err
 			}
-			if err := a.readSecrets(&req.Network); err != nil {
+			if err := a.readSecrets(ctx, &req.Network); err != nil {
 				return err
 			}
 			if to.url != "" {
@@ -152,7 +152,7 @@ What its guest had not synced is then absent.`,
 			if err := a.prependEnvFiles(&req.Env); err != nil {
 				return err
 			}
-			if err := a.readSecrets(&req.Network); err != nil {
+			if err := a.readSecrets(ctx, &req.Network); err != nil {
 				return err
 			}
 			made, err := c.Create(ctx, req, nil)

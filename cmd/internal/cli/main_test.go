@@ -241,7 +241,7 @@ func (s blockingInput) Read([]byte) (int, error) {
 
 func TestAnInterruptionDoesNotWaitForInput(t *testing.T) {
 	fakeDaemon(t, nil)
-	for _, line := range []string{"cp - a:/f", "eval a -", "image import - x"} {
+	for _, line := range []string{"cp - a:/f", "eval a -", "image import - x", "boot --secret K@h=-"} {
 		ctx, cancel := context.WithCancel(t.Context())
 		if code := run(ctx, strings.Fields(line), blockingInput{cancel, t.Context().Done()}, io.Discard, io.Discard); code != 130 {
 			t.Errorf("%s exited with %d", line, code)

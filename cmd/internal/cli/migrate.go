@@ -82,7 +82,7 @@ If a failure leaves the outcome unknown, the VM holds still until the target res
 				}
 				return a.Show(vm, func(io.Writer) { a.Notices.Printf("%s stays here, and is %s", vm.Name, vm.State) })
 			}
-			if err := a.readSecrets(&network); err != nil {
+			if err := a.readSecrets(ctx, &network); err != nil {
 				return err
 			}
 			return to.send(ctx, a, c, args[0], api.ArrivalRequest{Secrets: network.Secrets})

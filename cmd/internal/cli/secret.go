@@ -25,7 +25,7 @@ func addSecretFlag(cmd *cobra.Command, n *api.Network) {
 }
 
 // readSecrets parses the texts of --secret, and reads their values. Like [App.prependEnvFiles], it must come after [App.ensureImage].
-func (a *App) readSecrets(n *api.Network) error {
+func (a *App) readSecrets(ctx context.Context, n *api.Network) error {
 	given, files := n.Secrets, map[string]string{}
 	n.Secrets = nil
 	for _, flag := range given {
@@ -46,9 +46,9 @@ func (a *App) readSecrets(n *api.Network) error {
 			files[name] = file
 		}
 	}
-	reader := newSecretReader(a.Stdin)
+	reader := newSecretReader(a)
 	for i, s := range n.Secrets {
-		value, err := reader.value(s.Name, files[s.Name])
+		value, err := reader.value(ctx, s.Name, files[s.Name])
 		if err != nil {
 			return fmt.Errorf("--secret %s: %w", s.Name, err)
 		}
@@ -59,14 +59,14 @@ func (a *App) readSecrets(n *api.Network) error {
 
 // A secretReader keeps the text of each file, since several secrets may come from one pipe.
 type secretReader struct {
-	stdin io.Reader
+	app   *App
 	texts map[string]string
 }
 
-func newSecretReader(stdin io.Reader) secretReader { return secretReader{stdin, map[string]string{}} }
+func newSecretReader(a *App) secretReader { return secretReader{a, map[string]string{}} }
 
 // value reads a file, or standard input for "-", or else the variable.
-func (r secretReader) value(variable, file string) (_ string, err error) {
+func (r secretReader) value(ctx context.Context, variable, file string) (_ string, err error) {
 	if file == "" {
 		value, set := os.LookupEnv(variable)
 		if !set {
@@ -75,16 +75,16 @@ func (r secretReader) value(variable, file string) (_ string, err error) {
 		return strings.TrimSpace(value), nil
 	}
 	if _, read := r.texts[file]; !read {
-		if r.texts[file], err = r.read(file); err != nil {
+		if r.texts[file], err = r.read(ctx, file); err != nil {
 			return "", fmt.Errorf("read the file with its value: %w", cmp.Or(errors.Unwrap(err), err)) // the path may be the value itself
 		}
 	}
 	return valueIn(strings.TrimSpace(r.texts[file]), variable)
 }
 
-func (r secretReader) read(file string) (string, error) {
+func (r secretReader) read(ctx context.Context, file string) (string, error) {
 	if file == "-" {
-		return readText(r.stdin)
+		return readText(r.app.Input(ctx))
 	}
 	// A shell leaves a tilde in the middle of a word as it is.
 	if rest, inHome := strings.CutPrefix(file, "~/"); inHome {
@@ -179,7 +179,7 @@ is -, or else from your variable of the secret's name.`,
 			if i := slices.IndexFunc(secrets, func(s api.StoredSecret) bool { return s.ID == name }); i >= 0 {
 				name = secrets[i].Name
 			}
-			value, err := newSecretReader(a.Stdin).value(name, file)
+			value, err := newSecretReader(a).value(ctx, name, file)
 			if err != nil {
 				return fmt.Errorf("secret %s: %w", name, err)
 			}

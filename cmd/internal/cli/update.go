@@ -54,7 +54,7 @@ the new rules forbid are reset.`,
 			return nil
 		},
 		RunE: a.WithDaemon(func(ctx context.Context, c *client.Client, args []string) error {
-			if err := a.readSecrets(&req.Network); err != nil {
+			if err := a.readSecrets(ctx, &req.Network); err != nil {
 				return err
 			}
 			vm, err := c.Update(ctx, args[0], req)
