@@ -121,7 +121,7 @@ func (t step) move(ctx context.Context, vm api.Sandbox) error {
 	to, err := t.target(ctx, t.next.Spec.NodeName)
 	if err == nil && t.s.Status.Phase != v1alpha1.Moving {
 		if err := t.Update(ctx, t.s, &t.s.Status.Conditions, func() {
-			t.s.Status.VM = vm.ID
+			t.s.Status.VM, t.s.Status.Machine = vm.ID, cmp.Or(t.s.Status.Machine, t.machineOf(vm))
 			status.SetPhase(t.s, v1alpha1.Moving, string(v1alpha1.Moving), "it is moving to "+t.next.Spec.NodeName)
 		}); err != nil {
 			return err
