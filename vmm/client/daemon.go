@@ -44,11 +44,7 @@ func (c *Client) Shutdown(ctx context.Context, req api.ShutdownRequest) (api.Shu
 
 // Follow calls changed for each change in the daemon, until ctx or the connection ends.
 func (c *Client) Follow(ctx context.Context, changed func(api.Change)) error {
-	req, err := c.request(ctx, http.MethodGet, route("events"), nil)
-	if err != nil {
-		return err
-	}
-	return c.streamResponse(req, func(r io.Reader) error {
+	return c.stream(ctx, route("events"), func(r io.Reader) error {
 		lines := bufio.NewScanner(r)
 		for lines.Scan() {
 			var change api.Change

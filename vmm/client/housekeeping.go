@@ -1,9 +1,7 @@
 package client
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"io"
 	"net/http"
 
@@ -37,8 +35,7 @@ func (c *Client) RemoveMany(ctx context.Context, req api.RemoveRequest) (api.Rem
 // Lease ties the VMs and the tags whose names begin with a prefix to this call: once ctx ends, or this process
 // does, the daemon removes them. It calls held when that is so. If the daemon ends first, they stay.
 func (c *Client) Lease(ctx context.Context, prefix string, held func()) error {
-	body, _ := json.Marshal(api.LeaseRequest{Prefix: prefix}) // a string always encodes
-	req, err := c.request(ctx, http.MethodPost, route("lease"), bytes.NewReader(body))
+	req, err := c.jsonRequest(ctx, http.MethodPost, route("lease"), api.LeaseRequest{Prefix: prefix})
 	if err != nil {
 		return err
 	}

@@ -1,9 +1,7 @@
 package client
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"io"
 	"net/http"
 
@@ -22,34 +20,17 @@ func (c *Client) ParcelWithEnv(ctx context.Context, tag string) (api.Parcel, err
 	return call[api.Parcel](ctx, c, http.MethodGet, route("snapshots", tag, "parcel").with("with_env", true), nil)
 }
 
-// ReadPart writes one part of a snapshot's parcel to w, uncompressed.
-func (c *Client) ReadPart(ctx context.Context, tag, digest string, w io.Writer) error {
-	return c.download(ctx, route("snapshots", tag, "parts", digest), w)
-}
-
 // ReadParts has use read some parts of a snapshot's parcel, one after the other and uncompressed.
 func (c *Client) ReadParts(ctx context.Context, tag string, digests []string, use func(io.Reader) error) error {
-	body, err := json.Marshal(api.PartsRequest{Digests: digests})
+	req, err := c.jsonRequest(ctx, http.MethodPost, route("snapshots", tag, "parts"), api.PartsRequest{Digests: digests})
 	if err != nil {
 		return err
 	}
-	req, err := c.request(ctx, http.MethodPost, route("snapshots", tag, "parts"), bytes.NewReader(body))
-	if err != nil {
-		return err
-	}
-	req.Header.Set("Content-Type", "application/json")
 	return c.streamResponse(req, use)
 }
 
-// MissingParts returns the digests of the parts that the daemon lacks, or the
-// reason why it would refuse the parcel under that tag. It needs the manifest to
-// find chunks, which [Client.MissingAfter] gives it.
-func (c *Client) MissingParts(ctx context.Context, tag string, p api.Parcel, terms api.Acceptance) ([]string, error) {
-	return call[[]string](ctx, c, http.MethodPost, onTerms(route("snapshots", tag, "missing"), terms), p)
-}
-
 // MissingAfter returns the digests of the parts that [Client.ImportParcel] would need
-// after start, which is its stream up to the end of the manifest.
+// after start, which is its stream up to the end of the manifest. It fails if the daemon would refuse the parcel.
 func (c *Client) MissingAfter(ctx context.Context, tag string, terms api.Acceptance, start io.Reader) ([]string, error) {
 	return upload[[]string](ctx, c, http.MethodPost, onTerms(route("snapshots", tag, "missing"), terms), bytesType, source{start})
 }

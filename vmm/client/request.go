@@ -68,19 +68,28 @@ func (c *Client) request(ctx context.Context, method string, p path, body io.Rea
 	return req, nil
 }
 
-// call sends in, unless it is nil, as JSON, and decodes the response.
-func call[Out any](ctx context.Context, c *Client, method string, p path, in any) (out Out, err error) {
+// jsonRequest has in as its body, unless that is nil.
+func (c *Client) jsonRequest(ctx context.Context, method string, p path, in any) (_ *http.Request, err error) {
 	var body []byte
 	if in != nil {
 		if body, err = json.Marshal(in); err != nil {
-			return out, err
+			return nil, err
 		}
 	}
 	req, err := c.request(ctx, method, p, bytes.NewReader(body))
 	if err != nil {
-		return out, err
+		return nil, err
 	}
 	req.Header.Set("Content-Type", "application/json")
+	return req, nil
+}
+
+// call sends a [Client.jsonRequest], and decodes the response.
+func call[Out any](ctx context.Context, c *Client, method string, p path, in any) (out Out, err error) {
+	req, err := c.jsonRequest(ctx, method, p, in)
+	if err != nil {
+		return out, err
+	}
 	err = c.do(req, &out)
 	return out, err
 }

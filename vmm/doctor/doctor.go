@@ -16,14 +16,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ramify-vmm/ramify/kvm"
+	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/internal/emuhost"
 )
 
 // The kinds of host, and the wish for the best one.
 const (
 	Auto     = "auto"
-	KVM      = "kvm"
-	Emulated = "emulated"
+	KVM      = api.HostKVM
+	Emulated = api.HostEmulated
 )
 
 // A Level is how much this machine's own KVM can do. Each is more than the one before.

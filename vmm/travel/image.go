@@ -23,7 +23,7 @@ import (
 // EnsureImage pulls an image whose name is a reference, unless the daemon has it.
 // It leaves a plain name alone, so that a typing error asks no registry.
 func EnsureImage(ctx context.Context, c *client.Client, image string) error {
-	if !registry.IsReference(image) {
+	if !api.IsImageReference(image) {
 		return nil
 	}
 	ref, err := registry.Parse(image)

@@ -55,7 +55,8 @@ func (a *App) complete(cmd *cobra.Command, args []string, typed string) ([]cobra
 // completeKind offers the names of one kind of thing that begin with typed, but for those that are given already.
 func (a *App) completeKind(cmd *cobra.Command, kind, typed string, given []string) ([]cobra.Completion, cobra.ShellCompDirective) {
 	names := slices.DeleteFunc(a.names(cmd.Context(), kind), func(name string) bool {
-		return !strings.HasPrefix(name, typed) || slices.Contains(given, name)
+		// A shell takes each line for a name of its own.
+		return !strings.HasPrefix(name, typed) || slices.Contains(given, name) || printable.Line(name) != name
 	})
 	if kind == "IMAGE" && cmd.Name() != "rm" {
 		for _, name := range builtInImages {
@@ -116,25 +117,20 @@ func (a *App) names(ctx context.Context, kind string) []string {
 	return names
 }
 
-func labelsInUse(ctx context.Context, c *client.Client) ([]string, error) {
-	return namesOf(ctx, func(ctx context.Context) (pairs []string, _ error) {
-		vms, err := c.Sandboxes(ctx)
-		for _, vm := range vms {
-			for key, value := range vm.Labels {
-				pairs = append(pairs, key+"="+value)
-			}
+func labelsInUse(ctx context.Context, c *client.Client) (pairs []string, _ error) {
+	vms, err := c.Sandboxes(ctx)
+	for _, vm := range vms {
+		for key, value := range vm.Labels {
+			pairs = append(pairs, key+"="+value)
 		}
-		return pairs, err
-	}, func(pair string) string { return pair })
+	}
+	return pairs, err
 }
 
 func namesOf[T any](ctx context.Context, list func(context.Context) ([]T, error), name func(T) string) (names []string, err error) {
 	things, err := list(ctx)
 	for _, thing := range things {
-		// A shell takes each line for a name of its own.
-		if printable.Line(name(thing)) == name(thing) {
-			names = append(names, name(thing))
-		}
+		names = append(names, name(thing))
 	}
 	return names, err
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"slices"
 	"strings"
 
@@ -71,7 +70,7 @@ writes into .git.`,
   ramify cp --sync . a:/app
   ramify cp --sync --dry-run a:/app .
   date | ramify cp - a:/tmp/now`,
-		Args: Arity(2, math.MaxInt),
+		Args: Arity(2, Many),
 		PreRunE: func(cmd *cobra.Command, args []string) error {
 			if err := j.parse(args); err != nil {
 				return UsageError(cmd, err)

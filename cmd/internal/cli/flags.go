@@ -98,11 +98,11 @@ func countFlag(value **int) pflag.Value {
 	})
 }
 
-func secondsFlag(value *float64) pflag.Value {
-	return FuncFlag(value, "TIME", func(text string) (float64, error) {
-		d, err := settings.ParseDuration(text)
-		return d.Seconds(), err
-	})
+func secondsFlag(value *float64) pflag.Value { return FuncFlag(value, "TIME", parseSeconds) }
+
+func parseSeconds(text string) (float64, error) {
+	d, err := settings.ParseDuration(text)
+	return d.Seconds(), err
 }
 
 // BytesFlag stays zero unless it is given.

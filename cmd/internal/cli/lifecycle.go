@@ -25,10 +25,7 @@ func addSizeFlags(cmd *cobra.Command, memory, disk **int64, cpus **int, when str
 }
 
 func addStopFlags(cmd *cobra.Command, req *api.StopRequest) {
-	cmd.Flags().VarP(optional(&req.TimeoutSecs, "TIME", func(text string) (secs float64, err error) {
-		err = secondsFlag(&secs).Set(text)
-		return secs, err
-	}), "timeout", "t", "how long the entry point has to exit before it is killed (default 10s)")
+	cmd.Flags().VarP(optional(&req.TimeoutSecs, "TIME", parseSeconds), "timeout", "t", "how long the entry point has to exit before it is killed (default 10s)")
 }
 
 // changeAll works on the VMs side by side, goes on after a failure, and reports on each.

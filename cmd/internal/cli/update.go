@@ -12,7 +12,6 @@ import (
 
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/client"
-	"github.com/ramify-vmm/ramify/vmm/daemon/settings"
 )
 
 func renameCommand(a *App) *cobra.Command {
@@ -91,6 +90,5 @@ func parseTTL(text string) (seconds float64, _ error) {
 	if slices.Contains([]string{"0", "0s", "none", "never", "off"}, strings.ToLower(strings.TrimSpace(text))) {
 		return 0, nil
 	}
-	d, err := settings.ParseDuration(text)
-	return d.Seconds(), err
+	return parseSeconds(text)
 }

@@ -39,7 +39,7 @@ func (s *scenario) run(ctx context.Context) {
 	}
 	s.Result, s.Reason = Failed, err.Error()
 	var console strings.Builder
-	_ = s.client.Logs(ctx, s.vm, &console, false) // there may be no VM to ask
+	_ = s.client.Console(ctx, s.vm, &console, client.LogOptions{}) // there may be no VM to ask
 	s.Console = console.String()[max(0, console.Len()-consoleBytes):]
 }
 
