@@ -1,5 +1,5 @@
 // Package api holds the JSON types of the daemon's HTTP API, which lives
-// under /v1. Package client speaks it from Go.
+// under /v1. Package client is its Go client.
 //
 // Sizes are in bytes. A time's name ends in its unit, and is rounded up.
 package api

@@ -116,7 +116,7 @@ func (c *Client) exec(ctx context.Context, vm string, cmd Command, remove bool) 
 		if resp != nil && resp.StatusCode >= http.StatusMultipleChoices {
 			return api.Exit{}, responseError(resp)
 		}
-		return api.Exit{}, c.broken(ctx, err)
+		return api.Exit{}, c.connectionError(ctx, err)
 	}
 	defer func() { _ = conn.CloseNow() }()
 	conn.SetReadLimit(1 + api.MaxChunk)
@@ -126,7 +126,7 @@ func (c *Client) exec(ctx context.Context, vm string, cmd Command, remove bool) 
 		}
 	}
 	if err := conn.Write(ctx, websocket.MessageText, start); err != nil {
-		return api.Exit{}, c.broken(ctx, err)
+		return api.Exit{}, c.connectionError(ctx, err)
 	}
 
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -247,7 +247,7 @@ func (c *Client) receive(ctx context.Context, conn *websocket.Conn, cmd Command,
 		kind, err := wsio.ReadMessage(ctx, conn, &buffer)
 		switch message := buffer.Bytes(); {
 		case err != nil:
-			return api.Exit{}, c.broken(ctx, err)
+			return api.Exit{}, c.connectionError(ctx, err)
 		case kind == websocket.MessageText:
 			return parseExit(message)
 		case len(message) == 0:

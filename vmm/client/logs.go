@@ -13,7 +13,7 @@ type LogOptions struct {
 	Tail *int
 }
 
-// Console is [Client.Logs] with options.
+// Console copies a VM's console to w.
 func (c *Client) Console(ctx context.Context, vm string, w io.Writer, o LogOptions) error {
 	return c.download(ctx, o.addTo(route("sandboxes", vm, "logs")), w)
 }

@@ -140,7 +140,7 @@ func (c *Client) streamResponse(req *http.Request, use func(io.Reader) error) er
 	ctx := req.Context()
 	resp, err := c.http.Do(req)
 	if err != nil {
-		return c.broken(ctx, err)
+		return c.connectionError(ctx, err)
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
@@ -157,7 +157,7 @@ func (c *Client) do(req *http.Request, out any) error {
 	req.Header.Set("Accept", "application/json, "+api.EventStream)
 	resp, err := c.http.Do(req)
 	if err != nil {
-		return c.broken(req.Context(), err)
+		return c.connectionError(req.Context(), err)
 	}
 	defer resp.Body.Close()
 
@@ -170,7 +170,7 @@ func (c *Client) do(req *http.Request, out any) error {
 	}
 	switch {
 	case err != nil:
-		return c.broken(req.Context(), err)
+		return c.connectionError(req.Context(), err)
 	case status >= http.StatusMultipleChoices:
 		return decodeError(status, body)
 	case status == http.StatusNoContent:
@@ -202,7 +202,7 @@ func (c *Client) follow(stream io.Reader) (status int, body []byte, err error) {
 	}
 }
 
-// A bounded reader fails where [io.LimitReader] would feign the end.
+// A bounded reader fails where [io.LimitReader] would return io.EOF.
 type bounded struct {
 	r    io.Reader
 	left int
@@ -230,8 +230,8 @@ func responseError(resp *http.Response) error {
 	return decodeError(resp.StatusCode, body)
 }
 
-// broken explains a failure of the connection.
-func (c *Client) broken(ctx context.Context, err error) error {
+// connectionError explains a failure of the connection.
+func (c *Client) connectionError(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}

@@ -122,7 +122,7 @@ func (c *Client) Rollback(ctx context.Context, vm, tag string) (api.Rollback, er
 	return call[api.Rollback](ctx, c, http.MethodPost, route("sandboxes", vm, "rollback"), api.RollbackRequest{Tag: tag})
 }
 
-// Logs copies a VM's console to w, and with follow goes on until the VM ends.
+// Logs is [Client.Console] with no option but Follow.
 func (c *Client) Logs(ctx context.Context, vm string, w io.Writer, follow bool) error {
 	return c.Console(ctx, vm, w, LogOptions{Follow: follow})
 }

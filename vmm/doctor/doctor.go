@@ -20,7 +20,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/internal/emuhost"
 )
 
-// The kinds of host, and the wish for the best one.
+// The kinds of host, and Auto for the best one that works.
 const (
 	Auto     = "auto"
 	KVM      = api.HostKVM

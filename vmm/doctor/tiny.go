@@ -164,13 +164,13 @@ func (t *tiny) next(ctx context.Context) (uint32, error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	thread, kicked := unix.Gettid(), make(chan struct{})
-	spare := context.AfterFunc(ctx, func() {
+	stop := context.AfterFunc(ctx, func() {
 		defer close(kicked)
 		t.cpu.SetImmediateExit(true)
 		_ = unix.Tgkill(unix.Getpid(), thread, unix.SIGURG) // the Go runtime takes this signal at any time
 	})
 	defer func() {
-		if !spare() {
+		if !stop() {
 			<-kicked
 		}
 	}()

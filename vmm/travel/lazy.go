@@ -14,12 +14,12 @@ import (
 )
 
 // PullLazily is [Pull] that returns as soon as the snapshot can be resumed. The daemon then has its memory, and
-// leave to fetch the rest. If the daemon has pulled the same snapshot lazily before, only that leave is renewed.
+// credentials to fetch the rest. If the daemon has pulled the same snapshot lazily before, only those are renewed.
 func PullLazily(ctx context.Context, c *client.Client, reference string, how Arrival) (Transfer, error) {
 	return pull(ctx, c, reference, how, true)
 }
 
-// RenewPull gives the daemon new leave for a lazy pull, by the reference of its [api.Pull].
+// RenewPull gives the daemon new credentials for a lazy pull, by the reference of its [api.Pull].
 func RenewPull(ctx context.Context, c *client.Client, reference string) error {
 	ref, err := registry.Parse(reference)
 	if err != nil {

@@ -2,13 +2,13 @@ package cli
 
 import (
 	"fmt"
-	"github.com/ramify-vmm/ramify/tests/capped"
 	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/ramify-vmm/ramify/guest"
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 

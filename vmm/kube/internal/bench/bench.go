@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// patience is how long one object may take.
-	patience = 2 * time.Minute
+	// objectTimeout is how long one object may take.
+	objectTimeout = 2 * time.Minute
 	// settling lets the writes that follow one trial end before the next.
 	settling = 100 * time.Millisecond
 )
@@ -89,7 +89,7 @@ func (r run) barePod(ctx context.Context) (time.Duration, error) {
 
 // timed creates an object, and returns it once it is done.
 func timed[T client.Object](ctx context.Context, r run, name string, o T, list client.ObjectList, done func(T) bool) (T, time.Duration, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, objectTimeout)
 	defer cancel()
 	o.SetNamespace(r.namespace)
 	o.SetName(name)
