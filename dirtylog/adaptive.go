@@ -3,6 +3,7 @@ package dirtylog
 import (
 	"hash/crc32"
 	"math/bits"
+	"runtime/debug"
 	"sync"
 )
 
@@ -56,11 +57,14 @@ type pageHistory struct {
 	period  uint32 // the harvests between its last two writes
 }
 
-func (l *adaptiveLog) HarvestAnd(dirty *Set, protect Protection) error {
+func (l *adaptiveLog) HarvestAnd(dirty *Set, protect Protection) (err error) {
 	switch protect {
 	case ProtectNone:
 		return l.harvest(dirty, func(int, uint64) uint64 { return 0 })
 	case ProtectIdle:
+		// idle reads guest memory.
+		defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+		defer recoverFault(l.RAM, &err)
 		l.harvests++
 		return l.harvest(dirty, l.idle)
 	}

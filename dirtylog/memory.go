@@ -198,16 +198,19 @@ func (m *Memory) access(offset, n int, use func([]byte) error) (err error) {
 	if offset < 0 || n < 0 || offset > len(m.ram)-n {
 		return fmt.Errorf("%d bytes at offset %#x are not in RAM", n, offset)
 	}
-	// A page whose file was cut short, or cannot be read, raises SIGBUS.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		switch fault := recover().(type) {
-		case nil:
-		case interface{ Addr() uintptr }:
-			err = fmt.Errorf("guest memory near offset %#x cannot be read: the layer that backs it is damaged", offset)
-		default:
-			panic(fault)
-		}
-	}()
+	defer recoverFault(m.ram, &err)
 	return use(m.ram[offset : offset+n : offset+n])
+}
+
+// recoverFault turns the SIGBUS of a page whose file was cut short, or cannot be read, into an error.
+// It must be deferred directly, with [debug.SetPanicOnFault] on.
+func recoverFault(ram []byte, err *error) {
+	switch fault := recover().(type) {
+	case nil:
+	case interface{ Addr() uintptr }:
+		*err = fmt.Errorf("guest memory near offset %#x cannot be read: the layer that backs it is damaged", uint64(fault.Addr())-address(ram))
+	default:
+		panic(fault)
+	}
 }

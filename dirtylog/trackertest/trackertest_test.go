@@ -1,7 +1,9 @@
 package trackertest
 
 import (
+	"errors"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -203,5 +205,27 @@ func TestTrackerThatTheHostLacksIsRefused(t *testing.T) {
 	const want = `the tracker "ring" cannot run on this host: it needs KVM's dirty ring, of Linux 5.11 or later`
 	if err := Check(t.Context(), late); err == nil || !strings.HasPrefix(err.Error(), want) {
 		t.Errorf("got %v, want %q", err, want)
+	}
+}
+
+func TestChecksummingADamagedLayerIsAnErrorNotACrash(t *testing.T) {
+	layer, err := os.CreateTemp(t.TempDir(), "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer layer.Close()
+	err = testCase{"a truncated layer", small, func(m *machine) error {
+		m.endExact()
+		page := span(100, 1)
+		if err := errors.Join(
+			layer.Truncate(pageSize), m.mem.MapPages(dirtylog.Run{First: page.first, Count: 1}, layer, 0),
+			m.writes(page), <-m.start(0, page, m.fresh()), layer.Truncate(0),
+		); err != nil {
+			return err
+		}
+		return m.mem.Shadow().Harvest()
+	}}.check(t.Context(), openKVM(t), dirtylog.Adaptive())
+	if err == nil || !strings.Contains(err.Error(), "offset 0x64000 cannot be read") {
+		t.Errorf("the harvest gave %v", err)
 	}
 }
