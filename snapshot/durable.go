@@ -5,6 +5,8 @@ import (
 	"io"
 	"os"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // create has write fill a new file, and then installs it under the path that
@@ -61,9 +63,9 @@ func syncDir(path string) error {
 	return dir.Sync()
 }
 
-// readSmall reads a manifest or a name's record.
+// readSmall reads a manifest or a record. A named pipe in its place reads as empty, and does not block.
 func readSmall(path string) ([]byte, error) {
-	f, err := os.Open(path)
+	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}

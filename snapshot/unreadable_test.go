@@ -109,3 +109,14 @@ func TestATagThatIsBeingReplacedIsLoadedWithItsOwnNote(t *testing.T) {
 		must(t, replace(both[i%2]))
 	}
 }
+
+func TestNamedPipesDoNotKeepAStoreFromOpening(t *testing.T) {
+	st := openStore(t, t.TempDir())
+	chain(t, st)
+	must(t, errors.Join(
+		os.Mkdir(st.dir.path(pullsDir), 0o700), unix.Mkfifo(st.dir.path(pullsDir, newID()), 0o600), unix.Mkfifo(st.dir.path(checksFile), 0o600),
+	))
+	st, _ = reopenKeepingChecks(t, st)
+	wantWarning(t, st, "set aside")
+	wantContents(t, load(t, st, "t2"), threeWrites...)
+}
