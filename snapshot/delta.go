@@ -163,7 +163,7 @@ func readDeltaHead(r io.Reader) (head deltaHead, _ error) {
 	if err := readWhole(r, text); err != nil {
 		return head, err
 	}
-	if err := json.Unmarshal(text, &head); err != nil || head.CPUs < 0 {
+	if err := json.Unmarshal(text, &head); err != nil || head.CPUs < 0 || !validLabel(head.CPU) || !validLabel(head.Workload) {
 		return head, fmt.Errorf("%w: its state cannot be read", ErrUnsound)
 	}
 	return head, nil

@@ -42,6 +42,16 @@ func TestADeltaCarriesOnlyWhatDiffers(t *testing.T) {
 	}
 }
 
+func TestADeltaWithALabelThatNoManifestTakesIsUnsound(t *testing.T) {
+	st, base := openStore(t, t.TempDir()), blank(t, 8, 8, nil)
+	for _, info := range []Info{{CPU: "\x1b[2J"}, {Workload: "two\nlines"}} {
+		s := next(t, base)
+		s.info.CPU, s.info.Workload = info.CPU, info.Workload
+		_, err := ReadDelta(t.Context(), st, bytes.NewReader(deltaOf(t, base, s)), base, 0)
+		wantUnsound(t, err, "its state cannot be read")
+	}
+}
+
 func FuzzDelta(f *testing.F) {
 	st, base := openStore(f, f.TempDir()), next(f, blank(f, 8, 8, nil), write{count: 4, value: 1})
 	sound := deltaOf(f, base, next(f, base, write{first: 3, count: 1, value: 2}, write{first: 1, count: 1}))
