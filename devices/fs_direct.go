@@ -47,6 +47,9 @@ func (f *FS) serveDirectly(c *chain) (_ int, err error) {
 		return 0, nil
 	}
 	size, offset, moved := int(le.Uint32(request[fuseSize:])), int64(le.Uint64(request[fuseOffset:])), -1
+	if offset < 0 {
+		return 0, nil // preadv2 takes -1 for the file's own position
+	}
 	reply, data := FUSEReply(request[:], 0), 0
 	if d.stream.opcode == fuseRead && size <= min(c.writable.size, MaxFSMessage)-len(reply) {
 		data = size

@@ -40,6 +40,7 @@ func TestALentFileServesOnlyItsOwnStream(t *testing.T) {
 
 	write := streamRequest(fuseWrite, 7, 1, 3, 0, []byte("new"))
 	throughServer("a read past the end", streamRequest(fuseRead, 7, 4*page-1, page, 0, nil), lent)
+	throughServer("a read at a negative offset", streamRequest(fuseRead, 7, 1<<64-1, page, 0, nil), lent)
 	throughServer("another handle", streamRequest(fuseRead, 8, 0, page, 0, nil), 0)
 	throughServer("a read after the loan", read, lent)
 	throughServer("a write through a file that was lent for reads", write, lent)
