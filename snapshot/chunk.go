@@ -86,18 +86,6 @@ type chunk struct {
 	extents []span[*layer] // within the window
 }
 
-// clip returns what list has within r.
-func clip[T comparable](list []span[T], r dirtylog.Run) (clipped []span[T]) {
-	for _, s := range from(list, r.First) {
-		first, end := max(s.First, r.First), min(s.End(), r.End())
-		if first >= end {
-			break
-		}
-		clipped = append(clipped, span[T]{dirtylog.Run{First: first, Count: end - first}, s.value})
-	}
-	return clipped
-}
-
 func (r region) header() []byte {
 	return binary.LittleEndian.AppendUint64([]byte(chunkMagic), uint64(r))
 }

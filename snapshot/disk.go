@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/ramify-vmm/ramify/dirtylog"
@@ -21,32 +20,17 @@ func (s *Snapshot) DiskOnly(machine Info) (*Snapshot, error) {
 	if err := s.Err(); err != nil {
 		return nil, err
 	}
-	pages := int(machine.DiskBytes / pageSize)
+	kept := dirtylog.Run{Count: int(machine.DiskBytes / pageSize)}
 	d := &Snapshot{
 		info: Info{
 			ID: newID(), Parent: s.info.ID, Created: time.Now().UTC(), DiskOnly: true,
 			MemoryBytes: machine.MemoryBytes, DiskBytes: machine.DiskBytes, CPUs: machine.CPUs, CPU: machine.CPU,
 		},
 		memory: &space{pages: int(machine.MemoryBytes / pageSize)},
-		disk:   &space{pages: pages, extents: below(s.disk.extents, pages), origins: below(s.disk.origins, pages)},
 	}
-	for _, e := range d.disk.extents {
-		if !slices.Contains(d.layers, e.value) && e.value.hold() {
-			d.layers = append(d.layers, e.value)
-		}
-	}
+	d.disk = new(d.adopt(&space{pages: kept.Count, extents: clip(s.disk.extents, kept), origins: clip(s.disk.origins, kept)}))
 	d.countLayers()
 	return d, nil
-}
-
-// below returns the part of a list that lies before a page.
-func below[T comparable](list []span[T], page int) (kept []span[T]) {
-	for _, s := range list {
-		if s.First < page {
-			kept = push(kept, dirtylog.Run{First: s.First, Count: min(s.End(), page) - s.First}, s.value)
-		}
-	}
-	return kept
 }
 
 // WithBlocks returns s, which is from [Snapshot.DiskOnly], with the written blocks taken from a file and

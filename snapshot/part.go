@@ -84,38 +84,26 @@ func runTable(index []span[uint64]) []byte {
 
 // writePart fails if the layer does not match its checksum.
 func (f *layerFile) writePart(ctx context.Context, w io.Writer) (size int64, sum uint64, err error) {
-	out := bufio.NewWriterSize(w, chunkPages*pageSize)
-	put := func(p []byte) error {
-		n, err := out.Write(p)
-		size += int64(n)
-		return err
-	}
-	var number [numberBytes]byte
-	putNumber := func(n int) error {
-		binary.LittleEndian.PutUint64(number[:], uint64(n))
-		return put(number[:])
-	}
+	written := new(byteCount)
+	out := bufio.NewWriterSize(io.MultiWriter(w, written), chunkPages*pageSize)
 	// A bufio.Writer keeps its first error, so only some writes are checked.
 	if !f.image {
 		table := runTable(f.index)
 		if len(table) > maxForeignTable {
 			return 0, 0, fmt.Errorf("its index is over the limit of %d MiB", maxForeignTable>>20)
 		}
-		_, _, _ = put([]byte(partMagic)), putNumber(len(table)), put(table)
+		_, _ = out.Write(binary.LittleEndian.AppendUint64([]byte(partMagic), uint64(len(table))))
+		_, _ = out.Write(table)
 	}
-	sum, _, err = f.sum(ctx, func(first int, data []byte) (err error) {
-		for i := 0; i < len(data)/pageSize && err == nil; i++ {
-			_, err = putNumber(first+i), put(data[i*pageSize:][:pageSize])
-		}
-		return err
-	})
+	sum, _, err = f.sum(ctx, func(first int, data []byte) error { return writeRecords(out, first, data) })
 	if err != nil {
 		return 0, 0, err
 	}
 	if n := len(f.index); f.image && n > 0 {
-		_ = putNumber(f.index[n-1].End())
+		_, _ = out.Write(binary.LittleEndian.AppendUint64(nil, uint64(f.index[n-1].End())))
 	}
-	return size, sum, out.Flush()
+	err = out.Flush()
+	return int64(*written), sum, err
 }
 
 // A partReader turns a part back into a layer. It accepts only the very bytes

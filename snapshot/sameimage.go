@@ -7,7 +7,7 @@ func SameImage(a, b *Snapshot) bool {
 	images := func(s *Snapshot) map[string]bool {
 		ids := map[string]bool{}
 		for _, e := range s.disk.extents {
-			if e.value != nil && e.value.image {
+			if e.value.image {
 				ids[e.value.id] = true
 			}
 		}

@@ -63,6 +63,18 @@ func from[T comparable](list []span[T], page int) []span[T] {
 	return list[sort.Search(len(list), func(i int) bool { return list[i].End() > page }):]
 }
 
+// clip returns what list has within r.
+func clip[T comparable](list []span[T], r dirtylog.Run) (clipped []span[T]) {
+	for _, s := range from(list, r.First) {
+		first, end := max(s.First, r.First), min(s.End(), r.End())
+		if first >= end {
+			break
+		}
+		clipped = append(clipped, span[T]{dirtylog.Run{First: first, Count: end - first}, s.value})
+	}
+	return clipped
+}
+
 // assign gives value to the pages of set.
 func assign[T comparable](list []span[T], set *dirtylog.Set, value T) []span[T] {
 	var chosen []span[bool]
