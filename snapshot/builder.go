@@ -230,11 +230,11 @@ func (d *layerBuilder) finish(ctx context.Context, s *Snapshot, policy mergePoli
 func (d *layerBuilder) copyFromBase(ctx context.Context, runs []span[bool]) error {
 	var buffer []byte
 	for _, r := range runs {
-		for page := r.First; page < r.End(); page += chunkPages {
+		for page := r.First; page < r.End(); page += bufferPages {
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			size := min(chunkPages, r.End()-page) * pageSize
+			size := min(bufferPages, r.End()-page) * pageSize
 			buffer = slices.Grow(buffer[:0], size)[:size]
 			if _, err := d.base.ReadAt(buffer, int64(page)*pageSize); err != nil {
 				return err

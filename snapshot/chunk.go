@@ -23,9 +23,6 @@ const (
 	maxWindowPages = 256 * mibPages
 
 	mibPages = 1 << 20 / pageSize
-
-	// maxKnownParts bounds the digests that a Store remembers.
-	maxKnownParts = 1 << 16
 )
 
 // A region is a set of pages that is cut into chunks on its own. The blocks that a

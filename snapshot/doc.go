@@ -20,8 +20,8 @@ import (
 const (
 	pageSize = dirtylog.PageSize
 
-	// chunkPages is how much is read or written between looks at a context.
-	chunkPages = 256
+	// bufferPages is how much is read or written between looks at a context.
+	bufferPages = 256
 
 	// formatVersion is in every file that this package writes, but for a manifest
 	// with kernel modules, which has modulesVersion.

@@ -67,7 +67,7 @@ func (st *Store) AddImage(ctx context.Context, name string, r io.Reader, note js
 
 func writeImage(ctx context.Context, f *os.File, r io.Reader, room int) (id string, bytes int64, err error) {
 	digest, sum := sha256.New(), xxhash.New()
-	buffer := make([]byte, chunkPages*pageSize)
+	buffer := make([]byte, bufferPages*pageSize)
 	pages := 0
 	for ended := false; !ended; {
 		// Not io.ReadFull, whose error for a short end is also a cut stream's.
@@ -78,9 +78,9 @@ func writeImage(ctx context.Context, f *os.File, r io.Reader, room int) (id stri
 				return "", 0, err
 			}
 		}
-		chunk := buffer[:(n+pageSize-1)/pageSize*pageSize]
-		clear(chunk[n:])
-		err := eachNonZero(pages, chunk, func(first int, data []byte) error {
+		filled := buffer[:(n+pageSize-1)/pageSize*pageSize]
+		clear(filled[n:])
+		err := eachNonZero(pages, filled, func(first int, data []byte) error {
 			hashPages(digest, first, data)
 			hashPages(sum, first, data)
 			_, err := f.WriteAt(data, int64(1+first)*pageSize)
@@ -89,7 +89,7 @@ func writeImage(ctx context.Context, f *os.File, r io.Reader, room int) (id stri
 		if err := errors.Join(err, ctx.Err()); err != nil {
 			return "", 0, err
 		}
-		if pages += len(chunk) / pageSize; pages > room {
+		if pages += len(filled) / pageSize; pages > room {
 			return "", 0, errors.New("it is over the limit of 1 TiB")
 		}
 	}

@@ -143,7 +143,7 @@ func (im *Import) findChunk(ctx context.Context, c chunk, want Part) (bool, erro
 
 func (im *Import) addChunk(ctx context.Context, c chunk, part Part, r io.Reader) error {
 	if im.in == nil {
-		im.in, im.got, im.local = bufio.NewReaderSize(nil, 64*recordBytes), make([]byte, chunkPages*pageSize), make([]byte, chunkPages*pageSize)
+		im.in, im.got, im.local = bufio.NewReaderSize(nil, 64*recordBytes), make([]byte, bufferPages*pageSize), make([]byte, bufferPages*pageSize)
 	}
 	im.in.Reset(r)
 	pages := chunkReader{in: im.in, left: part.pages()}
@@ -151,8 +151,8 @@ func (im *Import) addChunk(ctx context.Context, c chunk, part Part, r io.Reader)
 		return err
 	}
 	for _, e := range clip(im.plan[c.region], c.window) {
-		for first := e.First; first < e.End(); first += chunkPages {
-			batch, err := dirtylog.Run{First: first, Count: min(chunkPages, e.End()-first)}, ctx.Err()
+		for first := e.First; first < e.End(); first += bufferPages {
+			batch, err := dirtylog.Run{First: first, Count: min(bufferPages, e.End()-first)}, ctx.Err()
 			if err == nil && e.value.local == nil {
 				err = pages.each(batch, e.value.fresh.put)
 			} else if err == nil {

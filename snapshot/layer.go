@@ -150,7 +150,7 @@ var walkBuffers = sync.Pool{New: func() any { return new([hugeBytes]byte) }}
 func (f *layerFile) walk(ctx context.Context, visit func(first int, data []byte) error) error {
 	buffer := walkBuffers.Get().(*[hugeBytes]byte)
 	defer walkBuffers.Put(buffer)
-	// Asking for the next data after each empty chunk bounds the time by what the
+	// Asking for the next data after each empty read bounds the time by what the
 	// file holds, and not by what its index claims. Runs ascend in the file too.
 	nextData, empty := int64(0), false
 	for _, s := range f.index {
@@ -162,7 +162,7 @@ func (f *layerFile) walk(ctx context.Context, visit func(first int, data []byte)
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			if at := start + int64(done)*pageSize; at > nextData && (empty || s.Count-done > chunkPages) {
+			if at := start + int64(done)*pageSize; at > nextData && (empty || s.Count-done > bufferPages) {
 				if next, err := unix.Seek(int(f.Fd()), at, unix.SEEK_DATA); err == nil {
 					nextData = next
 				}
@@ -170,20 +170,20 @@ func (f *layerFile) walk(ctx context.Context, visit func(first int, data []byte)
 			if done = max(done, int((nextData-start)/pageSize)); done >= s.Count {
 				break
 			}
-			chunk := buffer[:min(s.Count-done, hugePages-(s.First+done)%hugePages)*pageSize]
-			if _, err := f.ReadAt(chunk, start+int64(done)*pageSize); errors.Is(err, io.EOF) {
+			pages := buffer[:min(s.Count-done, hugePages-(s.First+done)%hugePages)*pageSize]
+			if _, err := f.ReadAt(pages, start+int64(done)*pageSize); errors.Is(err, io.EOF) {
 				return errTruncated
 			} else if err != nil {
 				return err
 			}
 			empty = true
-			if err := eachNonZero(s.First+done, chunk, func(first int, data []byte) error {
+			if err := eachNonZero(s.First+done, pages, func(first int, data []byte) error {
 				empty = false
 				return visit(first, data)
 			}); err != nil {
 				return err
 			}
-			done += len(chunk) / pageSize
+			done += len(pages) / pageSize
 		}
 	}
 	return nil

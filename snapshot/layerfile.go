@@ -248,13 +248,13 @@ type batchWriter struct {
 }
 
 func (w *batchWriter) writeAt(data []byte, offset int64) error {
-	if offset != w.offset+int64(len(w.pending)) || len(w.pending)+len(data) > chunkPages*pageSize {
+	if offset != w.offset+int64(len(w.pending)) || len(w.pending)+len(data) > bufferPages*pageSize {
 		if err := w.flush(); err != nil {
 			return err
 		}
 		w.offset = offset
 	}
-	if len(data) >= chunkPages*pageSize {
+	if len(data) >= bufferPages*pageSize {
 		return w.write(data, offset)
 	}
 	w.pending = append(w.pending, data...)

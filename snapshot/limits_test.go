@@ -161,7 +161,7 @@ func TestHashingALayerTakesAsLongAsItsDataAndNotItsClaims(t *testing.T) {
 
 func TestAnImageIsTakenUpToItsRoom(t *testing.T) {
 	capped.Guard(t)
-	const room = 3*chunkPages + 1
+	const room = 3*bufferPages + 1
 	_, size, err := writeImage(t.Context(), newMemfd(t), bytes.NewReader(make([]byte, room*pageSize)), room)
 	if must(t, err); size != room*pageSize {
 		t.Errorf("it has %d bytes", size)

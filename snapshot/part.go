@@ -85,7 +85,7 @@ func runTable(index []span[uint64]) []byte {
 // writePart fails if the layer does not match its checksum.
 func (f *layerFile) writePart(ctx context.Context, w io.Writer) (size int64, sum uint64, err error) {
 	written := new(byteCount)
-	out := bufio.NewWriterSize(io.MultiWriter(w, written), chunkPages*pageSize)
+	out := bufio.NewWriterSize(io.MultiWriter(w, written), bufferPages*pageSize)
 	// A bufio.Writer keeps its first error, so only some writes are checked.
 	if !f.image {
 		table := runTable(f.index)
@@ -122,7 +122,7 @@ type partReader struct {
 func readPart(ctx context.Context, dst *os.File, part Part, r io.Reader) error {
 	digest := sha256.New()
 	p := partReader{
-		in:   bufio.NewReaderSize(io.TeeReader(io.LimitReader(r, part.Bytes), digest), chunkPages*pageSize),
+		in:   bufio.NewReaderSize(io.TeeReader(io.LimitReader(r, part.Bytes), digest), bufferPages*pageSize),
 		left: part.Bytes, layer: layerFile{start: pageSize}, sum: xxhash.New(),
 	}
 	err := p.readInto(ctx, dst)

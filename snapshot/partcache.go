@@ -11,6 +11,9 @@ import (
 // maxHashers leaves a large host's other processors to its guests.
 const maxHashers = 4
 
+// maxKnownParts bounds the digests that a Store remembers.
+const maxKnownParts = 1 << 16
+
 // A partCache holds the digests of the layers and chunks that have been hashed for another store.
 type partCache struct {
 	names *nameTable
