@@ -62,7 +62,7 @@ func (t *transport) Write(offset uint64, p []byte) {
 		return
 	}
 	if offset == regQueueNotify {
-		t.wake() // without the lock, so that a vCPU does not wait for the batch in hand
+		t.wake() // without the lock, so that a vCPU does not wait for the current batch
 		return
 	}
 	t.mu.Lock()

@@ -269,7 +269,7 @@ func (t *transport) drain(q *queue, wanted func() bool, handle func(*chain) (int
 func always() bool { return true }
 
 // unlocked runs slow, which must not write guest memory, without the lock. After
-// errWithdrawn the chain in hand is no longer the device's. Only the worker may
+// errWithdrawn the current chain is no longer the device's. Only the worker may
 // call it, because Pause waits for nobody else.
 func (t *transport) unlocked(q *queue, slow func()) error {
 	epoch := q.epoch

@@ -25,7 +25,7 @@ const (
 	// since a restore turns the former into the latter.
 	maxPortPairs = 4 * maxConnections
 
-	// Host ports lie far above those on which a guest knocks. The port with all
+	// Host ports lie far above those to which a guest connects. The port with all
 	// bits set means "any".
 	firstHostPort = 1 << 30
 	lastHostPort  = math.MaxUint32 - 1
@@ -60,7 +60,7 @@ type VsockState struct {
 // with Dial. The guest's CID is 3. It is a [Device].
 type Vsock struct {
 	transport
-	knock func(port uint32)
+	onConnect func(port uint32)
 
 	streams   map[VsockPorts]*stream // guarded by mu
 	sendQueue []*stream              // guarded by mu; streams with a packet to send, served in turn
@@ -70,12 +70,12 @@ type Vsock struct {
 
 // NewVsock returns a paused socket device.
 //
-// A guest's connect to the host is refused, and calls knock, if that is not nil,
-// with the port. Pause waits for knock, so a snapshot holds either a connect
-// that has knocked or one that will knock after the restore. Hence knock must
+// A guest's connect to the host is refused, and calls onConnect, if that is not nil,
+// with the port. Pause waits for onConnect, so a snapshot holds either a connect
+// that has been reported or one that will be after the restore. Hence onConnect must
 // return promptly and must not call the device's methods.
-func NewVsock(mem *dirtylog.Memory, line Line, knock func(port uint32)) *Vsock {
-	v := &Vsock{knock: knock, streams: map[VsockPorts]*stream{}, nextPort: firstHostPort}
+func NewVsock(mem *dirtylog.Memory, line Line, onConnect func(port uint32)) *Vsock {
+	v := &Vsock{onConnect: onConnect, streams: map[VsockPorts]*stream{}, nextPort: firstHostPort}
 	v.start(mem, line, model{
 		name:   "vsock",
 		id:     vsockDeviceID,
@@ -272,8 +272,8 @@ func (v *Vsock) consume(c *chain) (int, error) {
 	if s := v.streams[ports]; s != nil {
 		return 0, s.receive(p, &c.readable)
 	}
-	if p.op == opRequest && p.socketType == socketStream && v.knock != nil {
-		if err := v.unlocked(&v.queue[vsockTransmitQueue], func() { v.knock(ports.Host) }); err != nil {
+	if p.op == opRequest && p.socketType == socketStream && v.onConnect != nil {
+		if err := v.unlocked(&v.queue[vsockTransmitQueue], func() { v.onConnect(ports.Host) }); err != nil {
 			return 0, err
 		}
 	}

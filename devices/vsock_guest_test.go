@@ -15,21 +15,21 @@ const (
 // guest plays a guest's vsock driver, one packet at a time.
 type guest struct {
 	*driver
-	vsock   *Vsock
-	knocks  chan uint32
-	onKnock func()
-	outbox  descriptor
+	vsock     *Vsock
+	connects  chan uint32
+	onConnect func()
+	outbox    descriptor
 }
 
 func plugVsock(d *driver) *guest {
-	g := &guest{driver: d, knocks: make(chan uint32, 1)}
+	g := &guest{driver: d, connects: make(chan uint32, 1)}
 	g.vsock = NewVsock(d.mem, d.wire.set, func(port uint32) {
 		select {
-		case g.knocks <- port:
+		case g.connects <- port:
 		default:
 		}
-		if g.onKnock != nil {
-			g.onKnock()
+		if g.onConnect != nil {
+			g.onConnect()
 		}
 	})
 	d.attach(&g.vsock.transport)

@@ -18,32 +18,32 @@ func TestPausedVsockBuffersAndThenMarksItsWrites(t *testing.T) {
 	equal(t, "pages written", g.written(), pagesOf(second, second+page, g.rx().Used))
 }
 
-func TestPauseCannotFallBetweenAConnectAndItsKnock(t *testing.T) {
+func TestPauseCannotFallBetweenAConnectAndItsCallback(t *testing.T) {
 	g, ports := runningGuest(t), VsockPorts{Host: 53, Guest: 1000}
 	release := make(chan struct{})
 	g.vsock.Pause()
-	g.onKnock = func() { <-release }
+	g.onConnect = func() { <-release }
 	g.vsock.Resume()
 	g.tx().submit(g.give(wireFormat(fromGuest(ports, opRequest), nil)))
-	equal(t, "port", await(t, "the knock", g.knocks), 53)
+	equal(t, "port", await(t, "the callback", g.connects), 53)
 	pauseAround(g.driver, func() { close(release) })
 
 	child := g.branch()
 	child.vsock.Resume()
 	child.expectReset(ports)
 	child.expectSilence()
-	equal(t, "knocks in the copy", len(child.knocks), 0)
+	equal(t, "connects in the copy", len(child.connects), 0)
 }
 
-func TestConnectMadeDuringThePauseKnocksInEachCopy(t *testing.T) {
+func TestConnectMadeDuringThePauseIsReportedInEachCopy(t *testing.T) {
 	g, ports := runningGuest(t), VsockPorts{Host: 53, Guest: 1000}
 	g.vsock.Pause()
 	g.tx().submit(g.give(wireFormat(fromGuest(ports, opRequest), nil)))
 	for _, each := range []*guest{g.branch(), g} {
-		equal(t, "knocks during the pause", len(each.knocks), 0)
+		equal(t, "connects during the pause", len(each.connects), 0)
 		each.vsock.Resume()
 		each.expectReset(ports)
-		equal(t, "port", await(t, "the knock", each.knocks), 53)
+		equal(t, "port", await(t, "the callback", each.connects), 53)
 	}
 }
 

@@ -248,7 +248,7 @@ func TestStrayPackets(t *testing.T) {
 	g.expectSilence()
 	g.send(fromGuest(ports, opData), []byte("x"))
 	g.expectReset(ports)
-	equal(t, "knocks", len(g.knocks), 0)
+	equal(t, "connects", len(g.connects), 0)
 }
 
 func TestEndOfTheDeviceEndsItsConnections(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// Debian 12's header is too old to hold these two against.
+// Debian 12's header lacks these two, so TestKernelHeaderAgrees does not check them.
 var preFaultMemory = define[preFaultRange]("KVM_PRE_FAULT_MEMORY", read|write, 0xd5)
 
 // preFaultRange is struct kvm_pre_fault_memory.

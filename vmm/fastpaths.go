@@ -1,7 +1,7 @@
 package vmm
 
 import (
-	"errors"
+	"fmt"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -30,7 +30,7 @@ type fastPaths struct {
 func newFastPaths(vm *kvm.VM) (*fastPaths, error) {
 	mirrors, err := unix.Mmap(-1, 0, len(slots)*windowSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
-		return nil, errors.Join(errors.New("reserving pages for the devices' registers"), err)
+		return nil, fmt.Errorf("reserving pages for the devices' registers: %w", err)
 	}
 	return &fastPaths{vm, make([]atomic.Int64, len(slots)), mirrors}, nil
 }
