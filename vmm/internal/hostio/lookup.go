@@ -25,7 +25,7 @@ func LookUp(ctx context.Context, network Network, host string) (addrs []netip.Ad
 				return addrs, err
 			}
 			for _, answer := range found.Answer {
-				if addr, err := netip.ParseAddr(dns.Field(answer, 1)); err == nil {
+				if addr, ok := addressIn(answer); ok {
 					addrs = append(addrs, addr)
 				}
 			}
@@ -35,6 +35,16 @@ func LookUp(ctx context.Context, network Network, host string) (addrs []netip.Ad
 		}
 	}
 	return nil, errors.New("the name has no address")
+}
+
+func addressIn(record dns.RR) (netip.Addr, bool) {
+	switch record := record.(type) {
+	case *dns.A:
+		return netip.AddrFromSlice(record.A.To4())
+	case *dns.AAAA:
+		return netip.AddrFromSlice(record.AAAA)
+	}
+	return netip.Addr{}, false
 }
 
 // Dialer returns a function like [net.Dialer.DialContext] that connects through a network.

@@ -2,6 +2,7 @@ package hostio
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -30,6 +31,11 @@ func respondFromZone(w dns.ResponseWriter, query *dns.Msg) {
 	switch question.Name {
 	case "refused.test.":
 		response.Rcode = dns.RcodeRefused
+	case "mixed.test.":
+		text, _ := dns.NewRR(`mixed.test TXT "192.0.2.9"`)
+		empty := &dns.ANY{Hdr: dns.RR_Header{Name: question.Name, Rrtype: dns.TypeANY, Class: dns.ClassINET}}
+		addrs := AddressRecords(question.Name, question.Qtype, netip.MustParseAddr("192.0.2.2"), netip.MustParseAddr("2001:db8::2"))
+		response.Rcode, response.Answer = dns.RcodeSuccess, append(addrs, text, empty)
 	case "confused.test.":
 		response.Question[0].Name = "a.test."
 	}
@@ -108,5 +114,12 @@ func TestOnlyShortNamesAreSearched(t *testing.T) {
 		if got, err := r.SearchNames(t.Context(), name); err != nil || !slices.Equal(got, strings.Fields(want)) {
 			t.Errorf("%q: got %q, %v", name, got, err)
 		}
+	}
+}
+
+func TestOnlyAddressRecordsGiveAddresses(t *testing.T) {
+	got, err := LookUp(t.Context(), localNetwork{testResolver(t, "")}, "mixed.test")
+	if err != nil || fmt.Sprint(got) != "[192.0.2.2 2001:db8::2]" {
+		t.Errorf("got %v, %v", got, err)
 	}
 }
