@@ -18,8 +18,12 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/spec"
 )
 
-// maxEntries bounds allowOut and denyOut, before they become rules.
-const maxEntries = 256
+const (
+	// maxEntries bounds allowOut and denyOut, before they become rules.
+	maxEntries = 256
+	// maxPieces stops the splitting of denied ranges early. It is far more than a VM may have rules.
+	maxPieces = 16 * maxEntries
+)
 
 // outbound is the part of a sandbox's network that can be replaced.
 type outbound struct {
@@ -105,7 +109,9 @@ func (o *outbound) egress(internet bool) (api.Egress, error) {
 		for _, prefix := range denied {
 			rest = append(rest, without(prefix, allowed)...)
 		}
-		denied = rest
+		if denied = rest; len(denied) > maxPieces {
+			return e, errs.Invalid("allowOut splits denyOut into too many ranges; join some entries, or put ALL_TRAFFIC (0.0.0.0/0) in denyOut")
+		}
 	}
 	for _, prefix := range denied {
 		e.Deny = append(e.Deny, prefix.String())

@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
@@ -22,6 +24,18 @@ func TestWhatIsAllowedWinsAndAllElseStaysDenied(t *testing.T) {
 		e, err := o.egress(true)
 		if want := slices.ContainsFunc(o.DenyOut, covers) && !slices.ContainsFunc(o.AllowOut, covers); err != nil || slices.ContainsFunc(e.Deny, covers) != want {
 			t.Fatalf("got %+v, %v", e, err)
+		}
+	})
+}
+
+func TestListsThatSplitIntoTooManyRangesFailEarly(t *testing.T) {
+	capped.Run(t, 64<<20, func() {
+		o := outbound{DenyOut: slices.Repeat([]string{"2001:db8::/32"}, maxEntries)}
+		for i := range maxEntries {
+			o.AllowOut = append(o.AllowOut, fmt.Sprintf("2001:db8:%x::1", i))
+		}
+		if _, err := o.egress(true); err == nil || !strings.Contains(err.Error(), "too many ranges") {
+			t.Errorf("got %v", err)
 		}
 	})
 }
