@@ -5,6 +5,7 @@ package subprocess
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -54,8 +55,8 @@ func (r Reporter[Result]) Fail(err error) error { return r.send(message[Result]{
 func (r Reporter[Result]) send(m message[Result]) error { return json.NewEncoder(r.To).Encode(m) }
 
 // Read passes on a [Reporter]'s messages until result returns false. It returns
-// the error that was reported, or [io.EOF] if the messages end first. A line that
-// is not a message becomes a notice.
+// the error that was reported or that r gave, or [io.EOF] if the messages end first.
+// A line that is not a message becomes a notice.
 func Read[Result any](r io.Reader, progress func(task string, done, total int), result func(Result) (more bool)) error {
 	lines := bufio.NewScanner(r)
 	for lines.Buffer(nil, math.MaxInt); lines.Scan(); {
@@ -71,5 +72,5 @@ func Read[Result any](r io.Reader, progress func(task string, done, total int), 
 			return nil
 		}
 	}
-	return io.EOF
+	return cmp.Or(lines.Err(), io.EOF)
 }

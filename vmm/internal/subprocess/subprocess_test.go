@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"testing/iotest"
 )
 
 func TestARequestIsTakenOnce(t *testing.T) {
@@ -42,5 +43,11 @@ func TestMessagesArriveInOrder(t *testing.T) {
 		if got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
+	}
+}
+
+func TestAFailedReadIsNoCleanEnd(t *testing.T) {
+	if err := Read[int](iotest.ErrReader(io.ErrClosedPipe), nil, nil); !errors.Is(err, io.ErrClosedPipe) {
+		t.Errorf("got %v", err)
 	}
 }
