@@ -1,7 +1,6 @@
 package v1
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"maps"
@@ -65,16 +64,9 @@ func (a *accessTokens) admits(_ httpapi.Guard, r *http.Request) bool {
 	return known && token.vm == r.PathValue("id") && time.Now().Before(token.expires)
 }
 
-type limitedKey struct{}
-
 // inGuest returns a route that also takes the access token of its VM.
 func (a *accessTokens) inGuest(pattern string, h httpapi.Handler, traits ...httpapi.Traits) httpapi.Route {
-	route := httpapi.On(pattern, func(w *httpapi.Reply, r *http.Request) error {
-		return h(w, r.WithContext(context.WithValue(r.Context(), limitedKey{}, w.ByRouteCredential())))
-	}, traits...)
+	route := httpapi.On(pattern, h, traits...)
 	route.Admits = a.admits
 	return route
 }
-
-// isLimited reports whether a request came with an access token.
-func isLimited(ctx context.Context) bool { return ctx.Value(limitedKey{}) == true }

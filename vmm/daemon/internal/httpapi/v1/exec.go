@@ -38,8 +38,8 @@ func describe(cmd *wire.Command, req api.ExecRequest) (err error) {
 }
 
 // exec runs a request. cmd holds its streams on the host, however they travel.
-func (h guestHandlers) exec(ctx context.Context, id string, req api.ExecRequest, cmd wire.Command) (_ api.Exit, err error) {
-	if req.Remove && isLimited(ctx) {
+func (h guestHandlers) exec(ctx context.Context, w *httpapi.Reply, id string, req api.ExecRequest, cmd wire.Command) (_ api.Exit, err error) {
+	if req.Remove && w.ByRouteCredential() {
 		return api.Exit{}, errs.Invalid("an access token cannot remove its VM; leave out remove")
 	} else if req.Remove {
 		defer func() {
@@ -65,7 +65,7 @@ func (h guestHandlers) execCollected(w *httpapi.Reply, r *http.Request, req api.
 	req.TimeoutSecs = cmp.Or(req.TimeoutSecs, defaultTimeoutSecs)
 	output := w.NewOutput()
 	stdout, stderr := output.Writers()
-	exit, err := h.exec(r.Context(), vm.ID, req, wire.Command{Stdout: stdout, Stderr: stderr})
+	exit, err := h.exec(r.Context(), w, vm.ID, req, wire.Command{Stdout: stdout, Stderr: stderr})
 	if err == nil {
 		w.FinishOutput(http.StatusOK, output, exit)
 	}
@@ -78,7 +78,7 @@ func (h guestHandlers) execStreamed(w *httpapi.Reply, r *http.Request) error {
 		return err
 	}
 	return serveSession(w, r, func(ctx context.Context, req api.ExecRequest, streams wire.Command) (api.Exit, error) {
-		return h.exec(ctx, vm.ID, req, streams)
+		return h.exec(ctx, w, vm.ID, req, streams)
 	})
 }
 
