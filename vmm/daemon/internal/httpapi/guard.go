@@ -66,10 +66,18 @@ func (g Guard) AcceptsQuery(r *http.Request) bool {
 	return g.Accepts(strings.ReplaceAll(r.URL.Query().Get("token"), " ", "+"))
 }
 
-// Bearer is a [Dialect.Authenticate] for the token in the Authorization header.
-func Bearer(w *Reply, r *http.Request) error {
+// BearerToken returns the token in the Authorization header, or "".
+func BearerToken(r *http.Request) string {
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if strings.EqualFold(scheme, "Bearer") && w.guard.Accepts(strings.TrimSpace(token)) {
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(token)
+}
+
+// Bearer is a [Dialect.Authenticate] for the [BearerToken].
+func Bearer(w *Reply, r *http.Request) error {
+	if token := BearerToken(r); token != "" && w.guard.Accepts(token) {
 		return nil
 	}
 	w.Header().Set("WWW-Authenticate", `Bearer realm="ramify"`)

@@ -60,7 +60,7 @@ func (a *accessTokens) add(digest string, token accessToken) error {
 func (a *accessTokens) admits(_ httpapi.Guard, r *http.Request) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	token, known := a.byDigest[string(httpapi.Digest(grantOf(r)))]
+	token, known := a.byDigest[string(httpapi.Digest(httpapi.BearerToken(r)))]
 	return known && token.vm == r.PathValue("id") && time.Now().Before(token.expires)
 }
 

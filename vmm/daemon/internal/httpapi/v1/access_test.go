@@ -2,12 +2,14 @@ package v1
 
 import (
 	"errors"
+	"net/http"
 	"strconv"
 	"testing"
 	"time"
 
 	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/errs"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/httpapi"
 )
 
 func TestAccessTokensAreBoundedUntilSomeExpire(t *testing.T) {
@@ -25,5 +27,16 @@ func TestAccessTokensAreBoundedUntilSomeExpire(t *testing.T) {
 	tokens.byDigest["last"] = accessToken{vm: "vm"}
 	if err := tokens.add("one more", valid); err != nil {
 		t.Errorf("after one has expired: %v", err)
+	}
+}
+
+func TestAnAccessTokenIsSentAsTheDaemonsIs(t *testing.T) {
+	tokens := accessTokens{byDigest: map[string]accessToken{string(httpapi.Digest("key")): {"vm", time.Now().Add(time.Hour)}}}
+	for header, want := range map[string]bool{"Bearer key": true, "bearer  key": true, "key": false, "Basic key": false} {
+		r := &http.Request{Header: http.Header{"Authorization": {header}}}
+		r.SetPathValue("id", "vm")
+		if got := tokens.admits(httpapi.Guard{}, r); got != want {
+			t.Errorf("%q is admitted: %t", header, got)
+		}
 	}
 }

@@ -2,7 +2,6 @@ package v1
 
 import (
 	"net/http"
-	"strings"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/errs"
@@ -40,25 +39,21 @@ func (h vmHandlers) expectArrival(w *httpapi.Reply, r *http.Request, req api.Arr
 	return w.Created(h.Peers.Expect(req, release))
 }
 
-func grantOf(r *http.Request) string {
-	return strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
-}
-
 // arrivalRoute takes a grant, and the daemon's token does not stand in for one.
 func (h vmHandlers) arrivalRoute(pattern string) httpapi.Route {
 	route := httpapi.On(pattern, func(w *httpapi.Reply, r *http.Request) error {
-		if !h.Peers.Admits(grantOf(r)) {
+		if !h.Peers.Admits(httpapi.BearerToken(r)) {
 			return httpapi.Errorf(http.StatusUnauthorized, api.CodeUnauthorized, "the grant is not this daemon's; the source must reach the same daemon at this URL as its caller does")
 		}
 		conn, err := w.Switch(r, peer.Protocol)
 		if err != nil {
 			return err
 		}
-		if err := h.Peers.Serve(r.Context(), conn, grantOf(r), sandbox.Migrations{Service: h.VMs}); err != nil {
+		if err := h.Peers.Serve(r.Context(), conn, httpapi.BearerToken(r), sandbox.Migrations{Service: h.VMs}); err != nil {
 			h.Log.Warn("a VM from another daemon was not taken whole", "error", err)
 		}
 		return nil
 	}, httpapi.Stream, httpapi.Audited)
-	route.Admits = func(_ httpapi.Guard, r *http.Request) bool { return h.Peers.Admits(grantOf(r)) }
+	route.Admits = func(_ httpapi.Guard, r *http.Request) bool { return h.Peers.Admits(httpapi.BearerToken(r)) }
 	return route
 }
