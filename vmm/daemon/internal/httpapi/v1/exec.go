@@ -96,3 +96,7 @@ func (h guestHandlers) eval(w *httpapi.Reply, r *http.Request, req api.EvalReque
 	}
 	return w.OK(api.Evaluation{Result: &e.Value}, err)
 }
+
+func (h guestHandlers) startEntrypoint(w *httpapi.Reply, r *http.Request) error {
+	return w.NoContent(h.Guests.StartEntrypoint(r.Context(), r.PathValue("id")))
+}

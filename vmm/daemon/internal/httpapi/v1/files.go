@@ -11,6 +11,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/errs"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/httpapi"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/sandbox"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/watchdog"
 )
 
 const bytesType = "application/octet-stream"
@@ -53,15 +54,20 @@ func (h guestHandlers) writeArchive(w *httpapi.Reply, r *http.Request) error {
 	return h.upload(w, r, true)
 }
 
+// transfer calls do with the guest's agent, and a timer that it tells of its progress.
+func (h guestHandlers) transfer(r *http.Request, access sandbox.Access, do func(context.Context, wire.Client, *watchdog.Timer) error) error {
+	ctx, timer := httpapi.WatchTransfer(r.Context(), h.Launcher.GuestTimeout())
+	defer timer.Close()
+	return h.Guests.WithFiles(ctx, r.PathValue("id"), access, func(ctx context.Context, agent wire.Client) error { return do(ctx, agent, timer) })
+}
+
 func (h guestHandlers) download(w *httpapi.Reply, r *http.Request, contentType string, read func(wire.Client, context.Context, string, io.Writer) error) error {
 	path, err := guestPath(r)
 	if err != nil {
 		return err
 	}
 	return orNotFound(w.Stream(contentType, func(out io.Writer) error {
-		ctx, timer := httpapi.WatchTransfer(r.Context(), h.Launcher.GuestTimeout())
-		defer timer.Close()
-		return h.Guests.WithFiles(ctx, r.PathValue("id"), sandbox.ReadFiles, func(ctx context.Context, agent wire.Client) error {
+		return h.transfer(r, sandbox.ReadFiles, func(ctx context.Context, agent wire.Client, timer *watchdog.Timer) error {
 			return read(agent, ctx, path, timer.Writer(out))
 		})
 	}))
@@ -77,9 +83,7 @@ func (h guestHandlers) upload(w *httpapi.Reply, r *http.Request, archive bool) e
 	if to.Parents, err = httpapi.QueryBool(r, "parents", false); err != nil {
 		return err
 	}
-	ctx, timer := httpapi.WatchTransfer(r.Context(), h.Launcher.GuestTimeout())
-	defer timer.Close()
-	return w.NoContent(h.Guests.WithFiles(ctx, r.PathValue("id"), sandbox.WriteFiles, func(ctx context.Context, agent wire.Client) error {
+	return w.NoContent(h.transfer(r, sandbox.WriteFiles, func(ctx context.Context, agent wire.Client, timer *watchdog.Timer) error {
 		return wire.TreeClient{Agent: agent}.Put(ctx, to, timer.Reader(body))
 	}))
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/httpapi"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/sandbox"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/watchdog"
 )
 
 func (h guestHandlers) listTree(w *httpapi.Reply, r *http.Request) error {
@@ -42,9 +43,7 @@ func (h guestHandlers) exchange(w *httpapi.Reply, r *http.Request, access sandbo
 		return err
 	}
 	return orNotFound(w.Stream(bytesType, func(out io.Writer) error {
-		ctx, timer := httpapi.WatchTransfer(r.Context(), h.Launcher.GuestTimeout())
-		defer timer.Close()
-		return h.Guests.WithFiles(ctx, r.PathValue("id"), access, func(ctx context.Context, agent wire.Client) error {
+		return h.transfer(r, access, func(ctx context.Context, agent wire.Client, timer *watchdog.Timer) error {
 			return call(ctx, wire.TreeClient{Agent: agent}, dir, timer.Reader(body), timer.Writer(out))
 		})
 	}))
@@ -61,8 +60,4 @@ func (h guestHandlers) diffFiles(w *httpapi.Reply, r *http.Request) error {
 
 func (h guestHandlers) patch(w *httpapi.Reply, r *http.Request) error {
 	return w.Stream(bytesType, func(out io.Writer) error { return h.FileDiffs.Patch(r.Context(), fileDiffRequest(r), out) })
-}
-
-func (h guestHandlers) startEntrypoint(w *httpapi.Reply, r *http.Request) error {
-	return w.NoContent(h.Guests.StartEntrypoint(r.Context(), r.PathValue("id")))
 }
