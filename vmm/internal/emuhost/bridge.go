@@ -9,7 +9,6 @@ import (
 	"net"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 )
 
@@ -97,18 +96,10 @@ func (b *bridge) handle(c *conn) {
 	}
 }
 
-// forward carries a listener's connections inwards until it is closed.
+// forward carries a listener's connections inwards until Accept fails. The daemon's listeners retry by themselves.
 func (b *bridge) forward(name string, listener net.Listener) {
 	for {
 		client, err := listener.Accept()
-		if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
-			// No event says that a file descriptor is free again.
-			select {
-			case <-time.After(100 * time.Millisecond):
-				continue
-			case <-b.broken.Done():
-			}
-		}
 		if err != nil {
 			if !errors.Is(err, net.ErrClosed) {
 				_, _ = fmt.Fprintf(b.options.Log, "relay: listener %s has failed: %v\n", name, err)

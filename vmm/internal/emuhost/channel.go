@@ -1,6 +1,7 @@
 package emuhost
 
 import (
+	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -194,6 +195,20 @@ func (c *conn) awaitHangUp(stop <-chan struct{}) {
 	case <-c.gone:
 	case <-c.channel.session.CloseChan():
 	case <-stop:
+	}
+}
+
+// untilHangUp returns a context that also ends when [conn.awaitHangUp] would return.
+func (c *conn) untilHangUp(ctx context.Context) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		c.awaitHangUp(ctx.Done())
+		cancel()
+	})
+	return ctx, func() {
+		cancel()
+		watcher.Wait()
 	}
 }
 

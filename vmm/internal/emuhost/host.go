@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"sync"
 )
 
 // remoteHost is the real host as the server sees it. Each call has its own connection, and closing that cancels the call.
@@ -103,14 +102,8 @@ func (c *call) explain(err error) error {
 
 // serveHostCall serves one of remoteHost's calls on the relay's side. Writes fail only when the caller has gone.
 func serveHostCall(ctx context.Context, o *Options, req request, c *conn) {
-	var watcher sync.WaitGroup
-	defer watcher.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	watcher.Go(func() {
-		c.awaitHangUp(ctx.Done())
-		cancel()
-	})
+	ctx, stop := c.untilHangUp(ctx)
+	defer stop()
 
 	var (
 		host    = o.Host

@@ -24,14 +24,8 @@ func (s *netProxy) serve(ctx context.Context, network hostio.Network, req reques
 		_ = writeOutcome(c, "", errors.New("the relay offers no network"))
 		return
 	}
-	var watcher sync.WaitGroup
-	defer watcher.Wait()
-	wanted, cancel := context.WithCancel(ctx)
-	defer cancel()
-	watcher.Go(func() {
-		c.awaitHangUp(wanted.Done())
-		cancel()
-	})
+	wanted, stop := c.untilHangUp(ctx)
+	defer stop()
 	addr, _ := netip.ParseAddrPort(req.Arg) // the network refuses an invalid one
 
 	relayClient := func(join func(net.Conn, *conn), far net.Conn, err error) {
