@@ -161,29 +161,28 @@ func (s *server) connectAgent(ctx context.Context, c *call, _ workerrpc.Empty) e
 	}
 	go func() {
 		// A guest that has stopped reading may still have more to say.
-		if _, err := relay(agent, c.conn); err != nil {
+		if relay(agent, c.conn) != nil {
 			_, _ = io.Copy(io.Discard, c.conn)
 		}
 		_ = agent.Close() // which ends the copy below
 	}()
-	_, err = relay(c.conn, agent)
-	return err
+	return relay(c.conn, agent)
 }
 
 // relay is [io.Copy] with a buffer that grows to a whole frame of the agent's once a stream fills it. A short call touches
 // little memory, and a long one wakes the guest seldom.
-func relay(to io.Writer, from io.Reader) (total int64, _ error) {
+func relay(to io.Writer, from io.Reader) error {
 	for buffer := make([]byte, 4<<10); ; {
 		n, err := from.Read(buffer)
 		if n > 0 {
 			if _, err := to.Write(buffer[:n]); err != nil {
-				return total, err
+				return err
 			}
 		}
-		if total += int64(n); errors.Is(err, io.EOF) {
-			return total, nil
+		if errors.Is(err, io.EOF) {
+			return nil
 		} else if err != nil {
-			return total, err
+			return err
 		}
 		if n == len(buffer) && n < 256<<10 {
 			buffer = make([]byte, 256<<10)

@@ -12,7 +12,6 @@ import (
 	"io"
 	"net/http"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -89,11 +88,6 @@ func describe(err error) *Error {
 func Refusal(err error) error {
 	e := describe(err)
 	return httpapi.WithBody(statuses[e.Code], e.Message, e)
-}
-
-// IsStream reports whether a request is for a method that streams, whose errors go into its last frame.
-func IsStream(r *http.Request) bool {
-	return strings.HasPrefix(r.Header.Get("Content-Type"), "application/connect+")
 }
 
 // Timeout returns the time that the caller gives a call, or zero for no limit.
