@@ -42,8 +42,8 @@ func (c clock) keep(ctx context.Context, log io.Writer) {
 }
 
 func (c clock) set() error {
-	offset, doubt, err := c.compare()
-	if err == nil && offset.Abs() > max(doubt, clockTolerance) {
+	offset, uncertainty, err := c.compare()
+	if err == nil && offset.Abs() > max(uncertainty, clockTolerance) {
 		err = c.step(offset)
 	}
 	if err != nil {
@@ -54,16 +54,16 @@ func (c clock) set() error {
 
 // compare returns how far the relay's clock is ahead, and by how much that may be wrong: half of the round trip. It asks
 // again while that is too much, as it is on a loaded machine.
-func (c clock) compare() (offset, doubt time.Duration, err error) {
+func (c clock) compare() (offset, uncertainty time.Duration, err error) {
 	conn, err := c.channel.open(request{Op: opTime})
 	if err != nil {
 		return 0, 0, err
 	}
 	defer conn.Close()
 
-	doubt = forever
+	uncertainty = forever
 	var reply [8]byte
-	for i := 0; i < clockSamples && doubt > clockTolerance/2; i++ {
+	for i := 0; i < clockSamples && uncertainty > clockTolerance/2; i++ {
 		asked := time.Now()
 		if _, err := conn.Write(reply[:1]); err != nil {
 			return 0, 0, err
@@ -71,12 +71,12 @@ func (c clock) compare() (offset, doubt time.Duration, err error) {
 		if _, err := io.ReadFull(conn, reply[:]); err != nil {
 			return 0, 0, err
 		}
-		if half := time.Since(asked) / 2; half < doubt {
+		if half := time.Since(asked) / 2; half < uncertainty {
 			theirs := time.Unix(0, int64(binary.BigEndian.Uint64(reply[:])))
-			offset, doubt = theirs.Sub(asked.Add(half)), half
+			offset, uncertainty = theirs.Sub(asked.Add(half)), half
 		}
 	}
-	return offset, doubt, nil
+	return offset, uncertainty, nil
 }
 
 // serveTime is the relay's half of compare.

@@ -9,5 +9,5 @@
 //
 // Two virtio-serial ports join the sides. One carries a multiplexed channel: accepted connections inwards, and calls on
 // hostio.Host outwards. The other is the standard error of the programs inside. It is apart from the channel because the
-// server's last words must get out when the server, and the channel with it, has crashed.
+// server's last messages must get out when the server, and the channel with it, has crashed.
 package emuhost

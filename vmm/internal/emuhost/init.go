@@ -38,7 +38,7 @@ func IsInit() bool {
 // Init prepares the emulated host, runs serve, and powers off. serve's context ends when Relay's does, and Relay returns
 // serve's error. Init returns only if the host is too broken for that; the caller then prints the error and exits.
 //
-// PID 1 must wait for every orphan, which would rob os/exec of its children's statuses. So it runs this executable again,
+// PID 1 must wait for every orphan, which would take the exit statuses that os/exec waits for. So it runs this executable again,
 // and serve is called in that process.
 func Init(serve func(context.Context, Inside) error) error {
 	if !IsInit() {
@@ -51,7 +51,7 @@ func Init(serve func(context.Context, Inside) error) error {
 		syscall.Exit(0)
 	}
 	if err := runHost(); err != nil {
-		// Exiting would panic the kernel, whose backtrace would bury this line.
+		// Exiting would panic the kernel, whose backtrace would hide this line.
 		fmt.Fprintf(os.Stderr, "emulated host: %v\n", err)
 		_ = unix.IoctlSetInt(unix.Stderr, unix.TCSBRK, 1) // tcdrain
 	}

@@ -20,20 +20,20 @@ type logTail struct {
 }
 
 // Write never fails: a log that cannot be written must not block the programs that write to it.
-func (j *logTail) Write(p []byte) (int, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	_, _ = j.log.Write(p)
-	j.last = append(j.last, p...)
-	j.last = j.last[max(0, len(j.last)-tailBytes):]
+func (t *logTail) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, _ = t.log.Write(p)
+	t.last = append(t.last, p...)
+	t.last = t.last[max(0, len(t.last)-tailBytes):]
 	return len(p), nil
 }
 
 // tail returns the last lines, indented, to end an error message.
-func (j *logTail) tail() string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	text := string(bytes.TrimSpace(bytes.ReplaceAll(j.last, []byte("\r"), nil)))
+func (t *logTail) tail() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	text := string(bytes.TrimSpace(bytes.ReplaceAll(t.last, []byte("\r"), nil)))
 	if text == "" {
 		return "; its console is empty"
 	}

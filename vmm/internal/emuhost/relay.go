@@ -128,8 +128,8 @@ func supervise(ctx context.Context, m *machine, o *Options) error {
 	booting, cancel := context.WithTimeout(ctx, bootTimeout)
 	defer cancel()
 	kill, up := make(chan struct{}), make(chan struct{})
-	spare := context.AfterFunc(booting, func() { close(kill) })
-	defer spare()
+	cancelKill := context.AfterFunc(booting, func() { close(kill) })
+	defer cancelKill()
 
 	var (
 		tasks  sync.WaitGroup
@@ -138,7 +138,7 @@ func supervise(ctx context.Context, m *machine, o *Options) error {
 	tasks.Go(func() { _, _ = io.Copy(logTail, log) })
 	tasks.Go(func() {
 		server = runBridge(ctx, channel, o, func() {
-			if spare() {
+			if cancelKill() {
 				close(up)
 				o.Ready()
 			}

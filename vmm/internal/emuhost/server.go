@@ -39,16 +39,16 @@ func (s *server) run(port io.ReadWriteCloser) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 
-	attendance, err := channel.open(request{Op: opControl})
+	control, err := channel.open(request{Op: opControl})
 	if err != nil {
 		return err
 	}
 	var w hello
-	if err := readJSON(attendance, frameHello, &w); err != nil {
+	if err := readJSON(control, frameHello, &w); err != nil {
 		return err
 	}
 	tasks.Go(func() {
-		attendance.awaitHangUp(ctx.Done())
+		control.awaitHangUp(ctx.Done())
 		cancel()
 	})
 

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const maxDescriptors = 1 << 20
+const maxOpenFiles = 1 << 20
 
 // prepareSystem makes a usable Linux of a bare kernel.
 func prepareSystem() error {
@@ -28,7 +28,7 @@ func prepareSystem() error {
 	if err := setConsoleLevel(4); err != nil {
 		return err
 	}
-	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: maxDescriptors, Max: maxDescriptors}); err != nil {
+	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: maxOpenFiles, Max: maxOpenFiles}); err != nil {
 		return fmt.Errorf("raise the limit on file descriptors: %w", err)
 	}
 	if err := unix.Sethostname([]byte("ramify-emulated")); err != nil {

@@ -30,7 +30,7 @@ func NewSocket(f *os.File) (*Socket, error) {
 	return &Socket{file: os.NewFile(uintptr(fd), "folder socket"), rights: make([]byte, unix.CmsgLen(4))}, nil
 }
 
-// use calls do with the descriptor, which stays open meanwhile, until no signal interrupts it.
+// use calls do with the file descriptor, which stays open meanwhile, until no signal interrupts it.
 func (s *Socket) use(do func(fd int) error) (err error) {
 	raw, closed := s.file.SyscallConn()
 	if closed == nil {

@@ -8,8 +8,8 @@ import (
 // maxCopy bounds the time for which one COPY_FILE_RANGE keeps other requests waiting.
 const maxCopy = 16 << 20
 
-// through calls do with the descriptor of a handle.
-func (s *state) through(id uint64, change bool, do func(*handle) error) fuse.Status {
+// withHandle calls do with a handle whose file is open.
+func (s *state) withHandle(id uint64, change bool, do func(*handle) error) fuse.Status {
 	h, err := s.handle(id, change)
 	if err == nil {
 		err = do(h)
@@ -20,7 +20,7 @@ func (s *state) through(id uint64, change bool, do func(*handle) error) fuse.Sta
 // Read implements [fuse.RawFileSystem]. The guest takes a short read for the end of the file.
 func (s *Server) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.ReadResult, fuse.Status) {
 	total := 0
-	status := s.through(in.Fh, reading, func(h *handle) error {
+	status := s.withHandle(in.Fh, reading, func(h *handle) error {
 		for total < len(buffer) {
 			n, err := unix.Pread(h.fd, buffer[total:], int64(in.Offset)+int64(total))
 			if n <= 0 {
@@ -43,7 +43,7 @@ func (s *Server) Writev(_ <-chan struct{}, in *fuse.WriteIn, data [][]byte) (wri
 	if in.Flags&unix.O_APPEND != 0 && in.WriteFlags&fuse.WRITE_CACHE == 0 {
 		flags = unix.RWF_APPEND
 	}
-	status := s.through(in.Fh, changing, func(h *handle) error {
+	status := s.withHandle(in.Fh, changing, func(h *handle) error {
 		count, err := unix.Pwritev2(h.fd, data, int64(in.Offset), flags)
 		written = uint32(max(count, 0))
 		if n := s.nodes[h.node]; n != nil && err == nil {
@@ -57,7 +57,7 @@ func (s *Server) Writev(_ <-chan struct{}, in *fuse.WriteIn, data [][]byte) (wri
 // Fsync implements [fuse.RawFileSystem].
 func (s *Server) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	const dataOnly = 1
-	return s.through(in.Fh, reading, func(h *handle) error {
+	return s.withHandle(in.Fh, reading, func(h *handle) error {
 		if in.FsyncFlags&dataOnly != 0 {
 			return unix.Fdatasync(h.fd)
 		}
@@ -72,12 +72,12 @@ func (s *Server) FsyncDir(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status 
 
 // Fallocate implements [fuse.RawFileSystem].
 func (s *Server) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
-	return s.through(in.Fh, changing, func(h *handle) error { return unix.Fallocate(h.fd, in.Mode, int64(in.Offset), int64(in.Length)) })
+	return s.withHandle(in.Fh, changing, func(h *handle) error { return unix.Fallocate(h.fd, in.Mode, int64(in.Offset), int64(in.Length)) })
 }
 
 // Lseek implements [fuse.RawFileSystem].
 func (s *Server) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
-	return s.through(in.Fh, reading, func(h *handle) error {
+	return s.withHandle(in.Fh, reading, func(h *handle) error {
 		offset, err := unix.Seek(h.fd, int64(in.Offset), int(in.Whence))
 		out.Offset = uint64(offset)
 		return err
@@ -86,7 +86,7 @@ func (s *Server) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) 
 
 // CopyFileRange implements [fuse.RawFileSystem].
 func (s *Server) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn) (copied uint32, _ fuse.Status) {
-	status := s.through(in.FhOut, changing, func(to *handle) error {
+	status := s.withHandle(in.FhOut, changing, func(to *handle) error {
 		from, err := s.handle(in.FhIn, reading)
 		if err != nil {
 			return err

@@ -25,7 +25,7 @@ type handle struct {
 	local  bool // a write to it waits for no network and no other program
 }
 
-// open is the one way from a node to a descriptor that can read or write.
+// open is the one way from a node to a file descriptor that can read or write.
 func (f *file) open(flags int) (int, error) {
 	if f.kind() != unix.S_IFREG && f.kind() != unix.S_IFDIR {
 		return -1, unix.EPERM
@@ -151,7 +151,7 @@ func (s *Server) create(dir *file, name string, flags int, in *fuse.CreateIn, ou
 	if err != nil {
 		return err
 	}
-	s.giveAway(dir, fd, "")
+	s.inheritOwner(dir, fd, "")
 	f := file{fd: fd, folder: dir.folder}
 	if f.info, err = dir.folder.stat(fd, ""); err != nil {
 		f.close()

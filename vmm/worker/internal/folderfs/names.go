@@ -50,13 +50,13 @@ func (s *Server) make(parent uint64, name string, out *fuse.EntryOut, create fun
 		if err := create(dir.fd); err != nil {
 			return err
 		}
-		s.giveAway(dir, dir.fd, name)
+		s.inheritOwner(dir, dir.fd, name)
 		return s.lookUp(dir, name, out)
 	})
 }
 
-// giveAway keeps a daemon that runs as root from leaving root's files in a user's folder.
-func (s *Server) giveAway(dir *file, fd int, name string) {
+// inheritOwner keeps a daemon that runs as root from leaving root's files in a user's folder.
+func (s *Server) inheritOwner(dir *file, fd int, name string) {
 	if s.asRoot && (dir.Uid != 0 || dir.Gid != 0) {
 		// Some file systems have no owners.
 		_ = unix.Fchownat(fd, name, int(dir.Uid), int(dir.Gid), unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW)

@@ -6,7 +6,7 @@
 //   - A node is reached only by [state.locate], which follows no symbolic link, cannot leave the folder, and checks
 //     that it has found the file that the node stands for.
 //   - A name is one component, and is used only with a directory that was reached so.
-//   - A file is opened only once it is known to be a regular file or a directory, through the descriptor that says so.
+//   - A file is opened only once it is known to be a regular file or a directory, through the file descriptor that says so.
 //
 // A node's id is a hash of the file's identity on the host, so every server gives a file the same one. The table of
 // nodes is therefore only a cache of paths, which can be bounded, and of which a snapshot needs just a part.

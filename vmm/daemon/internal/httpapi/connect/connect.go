@@ -84,8 +84,8 @@ func describe(err error) *Error {
 	return e
 }
 
-// Refusal returns err as the response to a call that is no stream.
-func Refusal(err error) error {
+// UnaryError returns err as the response to a call that is no stream.
+func UnaryError(err error) error {
 	e := describe(err)
 	return httpapi.WithBody(statuses[e.Code], e.Message, e)
 }

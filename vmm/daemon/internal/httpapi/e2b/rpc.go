@@ -72,7 +72,7 @@ func unary[T any](s *service, method string, handle func(call, T) (any, error)) 
 		if err == nil || isGone(err) {
 			return err
 		}
-		return connect.Refusal(inRPC(err))
+		return connect.UnaryError(inRPC(err))
 	})
 }
 

@@ -150,7 +150,7 @@ func (s *service) trafficRoutes() []httpapi.Route {
 		s.traffic("GET "+envdPath+"/files", call.hasSignatureOrToken, download, httpapi.Stream),
 		s.traffic("POST "+envdPath+"/files", call.hasSignatureOrToken, upload, httpapi.Stream),
 		s.traffic("ANY "+envdPath+"/{rest...}", call.hasAccessToken, func(call) error {
-			return connect.Refusal(connect.Errorf(connect.Unimplemented, "ramify does not serve this call of envd"))
+			return connect.UnaryError(connect.Errorf(connect.Unimplemented, "ramify does not serve this call of envd"))
 		}),
 		s.traffic("ANY "+portPath, call.hasTrafficToken, proxy, httpapi.Stream),
 	})

@@ -131,7 +131,7 @@ func eachUpload(r *http.Request, body io.Reader, name string, write func(name st
 		if body, err = gzip.NewReader(body); err != nil {
 			return errBadUpload(err)
 		}
-		body = filling{body}
+		body = fullReader{body}
 	default:
 		return errs.Invalid("the upload's Content-Encoding is %.20q, and may only be gzip", encoding)
 	}
@@ -157,16 +157,16 @@ func eachUpload(r *http.Request, body io.Reader, name string, write func(name st
 		_, disposition, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition")) // FormName has read it
 		if files++; name != "" && files > 1 || name == "" && disposition["filename"] == "" {
 			return errs.Invalid("give either path and one file, or each file's path as its filename")
-		} else if err := write(cmp.Or(name, disposition["filename"]), filling{part}); err != nil {
+		} else if err := write(cmp.Or(name, disposition["filename"]), fullReader{part}); err != nil {
 			return err
 		}
 	}
 }
 
-// filling joins a decoder's small pieces, since each would cost the guest an interrupt.
-type filling struct{ r io.Reader }
+// A fullReader joins a decoder's small pieces, since each would cost the guest an interrupt.
+type fullReader struct{ r io.Reader }
 
-func (f filling) Read(p []byte) (n int, err error) {
+func (f fullReader) Read(p []byte) (n int, err error) {
 	for n < len(p) && err == nil {
 		var more int
 		more, err = f.r.Read(p[n:])
