@@ -64,7 +64,9 @@ func (t *Table[V]) Remove(id, name string) {
 	defer t.mu.Unlock()
 	delete(t.vms, id)
 	delete(t.names, id)
-	delete(t.names, name)
+	if t.names[name] == id { // a new VM may have taken it while this one's record was being removed
+		delete(t.names, name)
+	}
 	t.count--
 }
 
