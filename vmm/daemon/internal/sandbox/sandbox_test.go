@@ -4,13 +4,17 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/ramify-vmm/ramify/snapshot"
 	"github.com/ramify-vmm/ramify/tests/capped"
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/catalog"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/launcher"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/record"
+	"github.com/ramify-vmm/ramify/vmm/daemon/internal/vmtable"
+	"github.com/ramify-vmm/ramify/vmm/internal/syncutil"
 )
 
 func TestRemovalInterruptsOperationsAndThoseWaiting(t *testing.T) {
@@ -60,4 +64,25 @@ func TestAGuestThatRebootsWithoutEndIsSlowed(t *testing.T) {
 			t.Errorf("after %d quick reboots it waits %v, want %v", earlier, got, want)
 		}
 	}
+}
+
+func TestAShutdownThatIsGivenUpPassesOverAVMThatHasJustEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &Service{cfg: Config{Drain: new(syncutil.Drain), Launcher: new(launcher.Launcher)}, vms: vmtable.New[*vm](1)}
+		r := &run{vm: s.newVM(record.Record{ID: "1"}), done: make(chan struct{})}
+		r.life, r.end = context.WithCancelCause(r.exists)
+		r.end(nil)
+		r.run.Store(r)
+		s.vms.Add(r.vm)
+		ctx, giveUp := context.WithCancel(t.Context())
+		go func() {
+			synctest.Wait()
+			r.run.Store(nil)
+			close(r.done)
+			giveUp()
+		}()
+		if done, err := s.Shutdown(ctx, api.ShutdownRequest{}, nil); err != nil || len(done.Suspended) > 0 {
+			t.Errorf("got %+v, %v", done, err)
+		}
+	})
 }

@@ -31,7 +31,7 @@ func (s *Service) Shutdown(ctx context.Context, req api.ShutdownRequest, progres
 	)
 	end := func(v *vm) {
 		r, err := v.current(ctx)
-		if r == nil && ctx.Err() == nil || v.exists.Err() != nil {
+		if r == nil && err == nil || v.exists.Err() != nil {
 			return
 		}
 		var tag string
