@@ -322,3 +322,17 @@ func TestEveryCallFindsAVMThatKeepsFallingIdle(t *testing.T) {
 	_, err := r.guests().Exec(t.Context(), "asked", wire.Command{Args: []string{"verify"}})
 	wantKind(t, err, errs.ErrConflict, "is suspended")
 }
+
+func TestASubscriberFindsTheChangeInTheLists(t *testing.T) {
+	var r *testDaemon
+	var got []string
+	r = newTestDaemon(t, serviceConfig{subscribers: []func(context.Context, events.Event){func(_ context.Context, e events.Event) {
+		got = append(got, fmt.Sprint(e.Kind, " ", len(r.vms.List(nil)), len(r.pools.List())))
+	}}}, exited("12ab", "old"))
+	must(t, r.vms.Remove(t.Context(), "old"))
+	must(t, r.vms.Remove(t.Context(), r.boot(api.CreateRequest{}).ID))
+	r.fillPool(api.PoolRequest{Name: "p", Workload: "idle"})
+	if want := []string{"sandbox.removed 0 0", "sandbox.created 1 0", "sandbox.ended 0 0", "pool.created 0 1"}; !slices.Equal(got, want) {
+		t.Errorf("the events, with the numbers of VMs and pools, are %q, want %q", got, want)
+	}
+}

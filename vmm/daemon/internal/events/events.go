@@ -59,8 +59,9 @@ type Event struct {
 	Visible <-chan struct{}
 }
 
-// A Bus gives each event to every subscriber, on the goroutine that made the change and with no
-// service's lock held. The zero value has no subscribers.
+// A Bus gives each event to every subscriber, on the goroutine that made the change, and once the services'
+// lists show it. A subscriber may read those lists, but must not change the VM or the pool of its event.
+// The zero value has no subscribers.
 type Bus struct {
 	subscribers []func(context.Context, Event)
 }

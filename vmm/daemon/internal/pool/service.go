@@ -142,11 +142,11 @@ func (s *Service) Create(ctx context.Context, req api.PoolRequest) (_ api.Pool, 
 	if err := s.files.Save(req.Name, d); err != nil {
 		return api.Pool{}, err
 	}
-	s.cfg.Events.Publish(ctx, events.Event{Kind: events.PoolCreated, Name: req.Name})
 	p := s.newPool(d)
 	s.mu.Lock()
 	s.pools[req.Name] = p
 	s.mu.Unlock()
+	s.cfg.Events.Publish(ctx, events.Event{Kind: events.PoolCreated, Name: req.Name})
 	s.tasks.Go(p.run)
 	return p.describe(), nil
 }

@@ -52,7 +52,7 @@ func (s *Service) adoptEnded(r record.Record) {
 		}
 	}
 	if died {
-		s.announceEnd(s.tasks, r, "", "", nil)
+		v.publish(s.tasks, s.recordEnd(r, "", ""))
 		v.SyncOrLog()
 	}
 	if s.register(v); r.State == api.StateSuspended {

@@ -215,16 +215,16 @@ func (p *pendingVMs) list(ctx context.Context, i int) api.Sandbox {
 	} else if rec.Origin == api.OriginPool {
 		r.used = cfg.Foreground.Expect()
 	}
-	// Only a run that has begun can end, so this is the first that is heard of it.
+	// A caller can end the VM as soon as it is listed, which neither the history nor a subscriber may hear of first.
 	cfg.History.Put(rec.HistoryEntry())
-	listed := make(chan struct{})
-	defer close(listed)
-	cfg.Events.Publish(ctx, events.Event{
-		Visible: listed, Kind: kind, ID: rec.ID, Name: rec.Name, Origin: p.Slots[i].Origin, Pool: rec.Pool, Tag: rec.SnapshotTag, Phases: timer.Phases, Total: timer.Total(),
-	})
+	r.publishing.Lock()
 	if r.attach(); p.existing == nil {
 		p.s.register(r.vm)
 	}
+	cfg.Events.Publish(ctx, events.Event{
+		Kind: kind, ID: rec.ID, Name: rec.Name, Origin: p.Slots[i].Origin, Pool: rec.Pool, Tag: rec.SnapshotTag, Phases: timer.Phases, Total: timer.Total(),
+	})
+	r.publishing.Unlock()
 	r.ports.Serve(r.serveClient)
 	r.newDeadline.Notify()
 	r.startTasks()

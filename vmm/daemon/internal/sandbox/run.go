@@ -118,7 +118,7 @@ func (r *run) finish(setState func(*record.Record)) {
 	if !listed {
 		return
 	}
-	r.s.announceEnd(r.s.tasks, rec, "", "", nil)
+	r.publish(r.s.tasks, r.s.recordEnd(rec, "", ""))
 	r.end(errNotRunning(rec))
 	if rec.Stopped() {
 		r.commitLastDisk()

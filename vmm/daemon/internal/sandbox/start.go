@@ -147,7 +147,7 @@ func (r *run) reboot(end workerclient.End) {
 		}
 	})
 	if listed {
-		r.s.announceEnd(r.s.tasks, rec, "", "", nil)
+		r.publish(r.s.tasks, r.s.recordEnd(rec, "", ""))
 		r.SyncOrLog()
 	}
 }

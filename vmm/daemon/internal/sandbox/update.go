@@ -99,7 +99,7 @@ func (v *vm) announceChange(ctx context.Context) {
 	v.SyncOrLog()
 	rec := v.Read()
 	v.s.cfg.History.Put(rec.HistoryEntry())
-	v.s.cfg.Events.Publish(ctx, events.Event{Kind: events.SandboxUpdated, ID: v.id, Name: rec.Name})
+	v.publish(ctx, events.Event{Kind: events.SandboxUpdated, ID: v.id, Name: rec.Name})
 }
 
 func (v *vm) takeNameBack(name string) {

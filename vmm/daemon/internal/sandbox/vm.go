@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -35,6 +36,7 @@ type vm struct {
 	operation   syncutil.Mutex // is held by the one call that may start, stop, capture, restore or update it
 	disk        syncutil.Mutex // is held while its disk's tag changes
 	fallingIdle syncutil.Mutex // is held while it is being suspended for being idle
+	publishing  sync.Mutex     // keeps the start of a run ahead of its end among the events
 	activity    foreground.Activity
 	newDeadline syncutil.Broadcast
 
@@ -192,14 +194,12 @@ func (v *vm) destroy(ctx context.Context, reason, tag string, cause error) error
 	v.disk.Unlock()
 	rec, first, err := v.Remove()
 	if first {
-		unlisted := make(chan struct{})
+		e := events.Event{Kind: events.SandboxRemoved, ID: v.id, Name: rec.Name}
 		if rec.Running() {
-			v.s.announceEnd(ctx, rec, reason, tag, unlisted)
-		} else {
-			v.s.cfg.Events.Publish(ctx, events.Event{Kind: events.SandboxRemoved, ID: v.id, Name: rec.Name, Visible: unlisted})
+			e = v.s.recordEnd(rec, reason, tag)
 		}
 		v.s.vms.Remove(v.id, rec.Name)
-		close(unlisted)
+		v.publish(ctx, e)
 	}
 	if ports := v.idlePorts.Load(); ports != nil {
 		ports.Close()
@@ -217,12 +217,19 @@ func newMeta(r record.Record) catalog.Meta {
 	return meta
 }
 
-// announceEnd tells the history and the subscribers that a VM runs no more. Its record has the reason, unless one is given.
-func (s *Service) announceEnd(ctx context.Context, r record.Record, reason, tag string, visible <-chan struct{}) {
+// publish comes once the list of VMs shows the change, since a subscriber may look there next.
+func (v *vm) publish(ctx context.Context, e events.Event) {
+	v.publishing.Lock()
+	defer v.publishing.Unlock()
+	v.s.cfg.Events.Publish(ctx, e)
+}
+
+// recordEnd tells the history that a VM runs no more, and returns the event to publish. Its record has the reason, unless one is given.
+func (s *Service) recordEnd(r record.Record, reason, tag string) events.Event {
 	e := r.HistoryEntry()
 	if reason != "" {
 		e.EndedAtUnix, e.EndReason, e.FinalTag = time.Now().Unix(), reason, tag
 	}
 	s.cfg.History.Put(e)
-	s.cfg.Events.Publish(ctx, events.Event{Kind: events.SandboxEnded, ID: r.ID, Name: r.Name, Pool: r.Pool, Reason: e.EndReason, Detail: e.EndDetail, Tag: e.FinalTag, Visible: visible})
+	return events.Event{Kind: events.SandboxEnded, ID: r.ID, Name: r.Name, Pool: r.Pool, Reason: e.EndReason, Detail: e.EndDetail, Tag: e.FinalTag}
 }
