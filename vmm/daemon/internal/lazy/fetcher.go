@@ -1,6 +1,7 @@
 package lazy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,16 +41,22 @@ type fetcher struct {
 	busy    syncutil.NameSet // the places of the chunks that are on their way
 
 	mu       sync.Mutex
-	access   api.PullRequest // guarded by mu
-	from     *source         // guarded by mu; nil until the registry has been reached
-	refused  bool            // guarded by mu: the login is not tried again, since that could lock the account
-	failures int             // guarded by mu: in a row
-	failure  error           // guarded by mu: the last
-	next     int             // guarded by mu: the place from which the background goes on
+	access   api.PullRequest        // guarded by mu
+	from     *source                // guarded by mu; nil until the registry has been reached
+	refused  bool                   // guarded by mu: the login is not tried again, since that could lock the account
+	failures int                    // guarded by mu: in a row
+	failure  error                  // guarded by mu: the last
+	next     int                    // guarded by mu: the place from which the background goes on
+	missing  []snapshot.PulledChunk // guarded by mu: by place; kept here because the pull copies its own list for each reader
+	left     int64                  // guarded by mu: their bytes
 }
 
 func newFetcher(s *Service, p *snapshot.Pull) *fetcher {
-	f := &fetcher{s: s, pull: p, access: api.PullRequest{Reference: p.Source()}}
+	f := &fetcher{s: s, pull: p, access: api.PullRequest{Reference: p.Source()}, missing: p.Missing()}
+	slices.SortFunc(f.missing, func(a, b snapshot.PulledChunk) int { return cmp.Compare(a.Place, b.Place) })
+	for _, c := range f.missing {
+		f.left += c.Bytes
+	}
 	f.life, f.end = context.WithCancel(s.tasks)
 	f.unasked, f.hurry = context.WithCancel(f.life)
 	return f
@@ -61,6 +68,17 @@ func (f *fetcher) renew(access api.PullRequest, from *source) {
 	f.from.close()
 	f.access, f.from, f.refused, f.failures = access, from, false, 0
 	f.renewed.Notify()
+}
+
+// find needs mu. It returns the index of the first missing chunk from a place on, and whether that is at the place.
+func (f *fetcher) find(place int) (int, bool) {
+	return slices.BinarySearchFunc(f.missing, place, func(c snapshot.PulledChunk, place int) int { return cmp.Compare(c.Place, place) })
+}
+
+func (f *fetcher) missingBytes() int64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.left
 }
 
 func (f *fetcher) whyStalled() string {
@@ -87,7 +105,7 @@ func (f *fetcher) run() {
 				f.demand(f.life, c)
 			}
 		}
-		if f.life.Err() == nil && (len(f.pull.Missing()) == 0 || !f.pull.IsNeeded()) {
+		if f.life.Err() == nil && (f.missingBytes() == 0 || !f.pull.IsNeeded()) {
 			err := f.pull.Finish(f.life)
 			if err == nil {
 				return
@@ -111,11 +129,11 @@ func (f *fetcher) fetchInBackground() {
 
 // reserveNext goes on behind the chunk that a guest has last waited for, since that is what it is likely to read next.
 func (f *fetcher) reserveNext() (snapshot.PulledChunk, bool) {
-	missing := f.pull.Missing()
 	f.mu.Lock()
-	start := max(0, slices.IndexFunc(missing, func(c snapshot.PulledChunk) bool { return c.Place >= f.next }))
-	f.mu.Unlock()
-	for _, c := range slices.Concat(missing[start:], missing[:start]) {
+	defer f.mu.Unlock()
+	start, _ := f.find(f.next)
+	for i := range f.missing {
+		c := f.missing[(start+i)%len(f.missing)]
 		if _, free := f.busy.Reserve(strconv.Itoa(c.Place)); free {
 			return c, true
 		}
@@ -138,7 +156,10 @@ func (f *fetcher) demand(ctx context.Context, c snapshot.PulledChunk) {
 func (f *fetcher) fetch(ctx context.Context, c snapshot.PulledChunk) {
 	var from *source
 	var err error
-	if slices.Contains(f.pull.Missing(), c) {
+	f.mu.Lock()
+	_, missing := f.find(c.Place)
+	f.mu.Unlock()
+	if missing {
 		if from, err = f.connect(ctx); err == nil {
 			err = f.download(ctx, from, c)
 		}
@@ -179,7 +200,15 @@ func (f *fetcher) download(ctx context.Context, from *source, c snapshot.PulledC
 		return err
 	}
 	defer f.s.memory.Release(room)
-	return from.download(ctx, c, func(data []byte) error { return f.pull.Add(c, data) })
+	if err := from.download(ctx, c, func(data []byte) error { return f.pull.Add(c, data) }); err != nil {
+		return err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	i, _ := f.find(c.Place) // it is reserved, so nobody else has removed it
+	f.left -= f.missing[i].Bytes
+	f.missing = slices.Delete(f.missing, i, i+1)
+	return nil
 }
 
 // noteOutcome takes the source that was used, if any.

@@ -109,17 +109,11 @@ func (s *Service) Renew(ctx context.Context, req api.PullRequest) (api.Pull, err
 		} else if err != nil {
 			return state, syncutil.Cause(ctx, errs.Unavailable("the daemon fetches the rest itself, but: %v; `ramify snapshot pull` without --lazy needs only your own connection", from.Explain(err)))
 		}
-		s.fetcherOf(p).renew(req, from)
-		state.MissingBytes += missingBytes(p)
+		f := s.fetcherOf(p)
+		f.renew(req, from)
+		state.MissingBytes += f.missingBytes()
 	}
 	return state, nil
-}
-
-func missingBytes(p *snapshot.Pull) (total int64) {
-	for _, c := range p.Missing() {
-		total += c.Bytes
-	}
-	return total
 }
 
 // Describe returns what callers see of a pull.
@@ -127,7 +121,8 @@ func (s *Service) Describe(p *snapshot.Pull) *api.Pull {
 	if p == nil {
 		return nil
 	}
-	return &api.Pull{Reference: p.Source(), MissingBytes: missingBytes(p), Stalled: s.fetcherOf(p).whyStalled()}
+	f := s.fetcherOf(p)
+	return &api.Pull{Reference: p.Source(), MissingBytes: f.missingBytes(), Stalled: f.whyStalled()}
 }
 
 // Fetch brings a block ahead of all others. It returns when that has come, or after a failure when it is worth
@@ -149,14 +144,15 @@ func (s *Service) Await(ctx context.Context, p *snapshot.Pull, progress events.P
 	if p == nil {
 		return nil
 	}
-	f, total, report := s.fetcherOf(p), missingBytes(p), progress.Bytes("pulling the rest of the disk")
+	f := s.fetcherOf(p)
+	total, report := f.missingBytes(), progress.Bytes("pulling the rest of the disk")
 	f.hurry()
 	for {
 		changed := f.changed.Next()
 		if why := f.whyStalled(); why != "" {
 			return errs.Unavailable("this needs the whole disk, some of which is still in its registry: %s", why)
 		}
-		report(total-missingBytes(p), total)
+		report(total-f.missingBytes(), total)
 		select {
 		case <-changed:
 		case <-f.life.Done():

@@ -152,6 +152,9 @@ func TestTheNextDaemonAsksForALoginAndGoesOn(t *testing.T) {
 	first := f.start(t)
 	must(first.Renew(t.Context(), f.access))
 	first.Fetch(t.Context(), *f.absent(5))
+	if left := first.Describe(f.store.Pulls.Of(f.snap)).MissingBytes; left >= chunks*chunkBytes {
+		t.Errorf("after a chunk, %d bytes are missing", left)
+	}
 	first.Stop()
 
 	s, pull := f.start(t), f.store.Pulls.Of(f.snap)

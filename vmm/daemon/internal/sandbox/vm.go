@@ -60,6 +60,9 @@ func (v *vm) name() string { return v.Read().Name }
 // pull returns the one that the VM's disk waits for, or nil.
 func (v *vm) pull() *snapshot.Pull {
 	pulls := v.s.cfg.Store.Pulls
+	if len(pulls.All()) == 0 { // spares a list the search of each VM's layers
+		return nil
+	}
 	if r := v.run.Load(); r != nil {
 		return r.instance.Snapshots.Pull()
 	}
