@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
@@ -124,12 +123,7 @@ func lockDir(ctx context.Context, path string, notify func(string)) (*os.File, e
 
 func (h *homeLock) path(name string) string { return unixsock.Path(h.dir, name) }
 
-func (h *homeLock) remove(name string) error {
-	if err := os.Remove(h.path(name)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
+func (h *homeLock) remove(name string) error { return osutil.RemoveFile(h.path(name)) }
 
 // listen makes the socket, under its draft name.
 func (h *homeLock) listen(ctx context.Context) (net.Listener, error) {

@@ -191,10 +191,8 @@ func (s *services) usesKernel(key string) bool {
 }
 
 func (s *services) grants() (ofVMs, ofTags []spec.Grant) {
-	for _, vm := range s.vms.List(nil) {
-		for _, secret := range vm.Secrets {
-			ofVMs = append(ofVMs, spec.Grant{ID: secret.ID, Name: secret.Name, Hosts: secret.Hosts})
-		}
+	for _, r := range s.vms.Records() {
+		ofVMs = append(ofVMs, r.Secrets...)
 	}
 	for _, tag := range s.store.Notes() {
 		ofTags = append(ofTags, catalog.MetaOf(tag).Secrets...)

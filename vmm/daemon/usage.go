@@ -31,8 +31,8 @@ func (s *services) usage() (api.Usage, error) {
 	u.Snapshots, u.Images, u.MaxSandboxes, u.Goroutines = s.catalog.Count(), len(stored), s.maxSandboxes(), runtime.NumGoroutine()
 	records, _ := os.ReadDir(s.records.Files.Path) // a warning names a directory that cannot be read
 	u.Files = u.Workers + len(records) + s.store.CountFiles()
-	for _, vm := range s.vms.List(nil) {
-		if u.Sandboxes++; vm.State == api.StateRunning {
+	for _, vm := range s.vms.Records() {
+		if u.Sandboxes++; vm.Running() {
 			u.RunningSandboxes++
 		}
 	}

@@ -71,9 +71,9 @@ func (s *Service) takeInventory() (inventory, error) {
 			inv.things = append(inv.things, s.templateThing(tag, stored, inv.usage))
 		}
 	}
-	if count, bytes := s.Shared.Size(); count > 0 {
+	if s.Shared.Count() > 0 {
 		inv.things = append(inv.things, thing{
-			Item:   api.Item{Kind: api.KindTemplate, ID: "migrations", Name: "the bases of migrations", Bytes: bytes},
+			Item:   api.Item{Kind: api.KindTemplate, ID: "migrations", Name: "the bases of migrations"},
 			remove: func(context.Context) error { s.Shared.Clear(); return nil },
 		})
 	}

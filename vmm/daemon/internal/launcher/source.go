@@ -173,17 +173,25 @@ func (l *Launcher) resolveTag(tag snapshot.Tag, req api.CreateRequest) (_ Source
 	return src, l.checkKind(meta.Kind())
 }
 
+func parseWorkload(text string, memory int64) (workload.Spec, error) {
+	program, err := workload.Parse(text)
+	if err == nil {
+		err = program.Check(memory)
+	}
+	if err != nil {
+		return program, errs.Invalid("%v", err)
+	}
+	return program, nil
+}
+
 func resolveWorkload(req api.CreateRequest) (src Source, _ error) {
 	m, err := spec.NewMachine(req)
 	if err != nil {
 		return src, err
 	}
-	program, err := workload.Parse(req.Workload)
-	if err == nil {
-		err = program.Check(m.MemoryBytes)
-	}
+	program, err := parseWorkload(req.Workload, m.MemoryBytes)
 	if err != nil {
-		return src, errs.Invalid("%v", err)
+		return src, err
 	}
 	m.Workload = program.String()
 	if src.Spec.Machine = m; !req.Cold {
@@ -195,12 +203,9 @@ func resolveWorkload(req api.CreateRequest) (src Source, _ error) {
 
 func (b *Batch) bootWorkload(ctx context.Context) error {
 	m := b.Slots[0].Spec.Machine
-	program, err := workload.Parse(m.Workload)
-	if err == nil {
-		err = program.Check(m.MemoryBytes)
-	}
+	program, err := parseWorkload(m.Workload, m.MemoryBytes)
 	if err != nil {
-		return errs.Invalid("%v", err)
+		return err
 	}
 	if err := b.admit(footprint(m.MemoryBytes, false) + program.Size); err != nil {
 		return err

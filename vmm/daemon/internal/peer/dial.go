@@ -110,12 +110,11 @@ func (s *Service) connect(ctx context.Context, to record.Departure) (_ *link, er
 	if u.Scheme == "https" {
 		conn = tls.Client(conn, config)
 	}
-	in, err := upgrade(conn, u, to.Grant)
-	if err != nil {
+	if err := upgrade(conn, u, to.Grant); err != nil {
 		_ = conn.Close() // it has failed already
 		return nil, err
 	}
-	return newLink(conn, in), nil
+	return newLink(conn, conn), nil
 }
 
 func (s *Service) dial(ctx context.Context, u *url.URL) (conn net.Conn, err error) {
@@ -135,7 +134,7 @@ func (s *Service) dial(ctx context.Context, u *url.URL) (conn net.Conn, err erro
 	return nil, errs.Unavailable("the source cannot reach %s: %v", u.Host, err)
 }
 
-func upgrade(conn net.Conn, u *url.URL, grant string) (io.Reader, error) {
+func upgrade(conn net.Conn, u *url.URL, grant string) error {
 	req := &http.Request{Method: http.MethodGet, URL: u.JoinPath("/", api.Version, "arrivals"), Header: http.Header{
 		"Connection": {"Upgrade"}, "Upgrade": {Protocol}, "Authorization": {"Bearer " + grant},
 	}}
@@ -143,17 +142,17 @@ func upgrade(conn net.Conn, u *url.URL, grant string) (io.Reader, error) {
 	head := &io.LimitedReader{R: conn, N: maxMessage}
 	in := bufio.NewReader(head)
 	if err := req.Write(conn); err != nil {
-		return nil, errs.Unavailable("the source cannot reach %s: %v", u.Host, err)
+		return errs.Unavailable("the source cannot reach %s: %v", u.Host, err)
 	}
 	reply, err := http.ReadResponse(in, req)
 	if err != nil {
-		return nil, errs.Unavailable("the source got no response from %s: %.200s", u.Host, wire.Printable(err.Error()))
+		return errs.Unavailable("the source got no response from %s: %.200s", u.Host, wire.Printable(err.Error()))
 	}
 	defer reply.Body.Close()
 	if reply.StatusCode != http.StatusSwitchingProtocols {
 		var refused api.Error
 		_ = json.NewDecoder(reply.Body).Decode(&refused) // then the status must do
-		return nil, refusal(fmt.Sprintf("%s (%d)", refused.Message, reply.StatusCode))
+		return refusal(fmt.Sprintf("%s (%d)", refused.Message, reply.StatusCode))
 	}
-	return conn, nil // the target speaks only when asked, so nothing was read ahead
+	return nil // the target speaks only when asked, so nothing was read ahead
 }

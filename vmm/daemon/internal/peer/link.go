@@ -81,7 +81,7 @@ type link struct {
 	sent    int64
 }
 
-// newLink takes the reader of conn, which may have read ahead.
+// newLink reads conn through in.
 func newLink(conn net.Conn, in io.Reader) *link {
 	const size = 256 << 10
 	l := &link{conn: conn, in: s2.NewReader(in, s2.ReaderMaxBlockSize(size), s2.ReaderIgnoreCRC()), timeout: stallTimeout}

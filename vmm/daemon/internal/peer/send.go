@@ -161,9 +161,8 @@ type countingWriter struct {
 }
 
 func (c *countingWriter) Write(p []byte) (int, error) {
-	if c.done += int64(len(p)); c.report != nil {
-		c.report(min(c.done, c.total), c.total)
-	}
+	c.done += int64(len(p))
+	c.report(min(c.done, c.total), c.total)
 	return c.Writer.Write(p)
 }
 

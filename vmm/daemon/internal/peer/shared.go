@@ -98,14 +98,11 @@ func (s *Shared) Forget(vm string) {
 	})
 }
 
-// Size returns how many snapshots are held, and the space of their layers, some of which VMs and tags may share.
-func (s *Shared) Size() (count int, bytes int64) {
+// Count returns how many snapshots are held.
+func (s *Shared) Count() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, e := range s.entries {
-		bytes += e.snap.Info().StoredBytes
-	}
-	return len(s.entries), bytes
+	return len(s.entries)
 }
 
 // Clear lets go of all, and waits for that.

@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/ramify-vmm/ramify/vmm/internal/syncutil"
 )
 
 const (
@@ -38,23 +40,23 @@ type poolOptions[T any] struct {
 // An objectPool keeps items that are slow to make ready ahead of need, hands out each at most
 // once, and limits how many are in use. It is safe for concurrent use.
 type objectPool[T comparable] struct {
-	cfg    poolOptions[T]
-	leases *semaphore.Weighted // nil without a limit
+	cfg     poolOptions[T]
+	leases  *semaphore.Weighted // nil without a limit
+	changed syncutil.Broadcast
 
 	mu       sync.Mutex
-	ready    []T           // oldest first; guarded by mu
-	checking int           // items that Recheck may put back; guarded by mu
-	epoch    int           // counts the flushes; guarded by mu
-	failure  error         // of the last Make; guarded by mu
-	closed   bool          // guarded by mu
-	leased   int           // guarded by mu
-	queued   int           // guarded by mu
-	changed  chan struct{} // closed and replaced at each change; guarded by mu
+	ready    []T   // oldest first; guarded by mu
+	checking int   // items that Recheck may put back; guarded by mu
+	epoch    int   // counts the flushes; guarded by mu
+	failure  error // of the last Make; guarded by mu
+	closed   bool  // guarded by mu
+	leased   int   // guarded by mu
+	queued   int   // guarded by mu
 }
 
 // newObjectPool returns an empty pool, which Run fills.
 func newObjectPool[T comparable](cfg poolOptions[T]) *objectPool[T] {
-	p := &objectPool[T]{cfg: cfg, changed: make(chan struct{})}
+	p := &objectPool[T]{cfg: cfg}
 	if cfg.Max > 0 {
 		p.leases = semaphore.NewWeighted(int64(cfg.Max))
 	}
@@ -70,7 +72,6 @@ type poolState[T any] struct {
 
 	short, closed bool
 	epoch         int
-	changed       <-chan struct{}
 }
 
 // State describes the pool.
@@ -79,7 +80,7 @@ func (p *objectPool[T]) State() poolState[T] {
 	defer p.mu.Unlock()
 	return poolState[T]{
 		Ready: slices.Clone(p.ready), Leased: p.leased, Queued: p.queued, Failure: p.failure,
-		short: len(p.ready)+p.checking < p.cfg.Warm, closed: p.closed, epoch: p.epoch, changed: p.changed,
+		short: len(p.ready)+p.checking < p.cfg.Warm, closed: p.closed, epoch: p.epoch,
 	}
 }
 
@@ -88,19 +89,18 @@ func (p *objectPool[T]) change(edit func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	edit()
-	close(p.changed)
-	p.changed = make(chan struct{})
+	p.changed.Notify()
 }
 
 // await reports whether the pool came to meet a condition before ctx ended.
 func (p *objectPool[T]) await(ctx context.Context, met func(poolState[T]) bool) bool {
 	for ctx.Err() == nil {
-		s := p.State()
-		if met(s) {
+		changed := p.changed.Next()
+		if met(p.State()) {
 			return true
 		}
 		select {
-		case <-s.changed:
+		case <-changed:
 		case <-ctx.Done():
 		}
 	}

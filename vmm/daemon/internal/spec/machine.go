@@ -19,7 +19,7 @@ const mib, gib = 1 << 20, 1 << 30
 const (
 	DefaultMemory = 512 * mib
 	DefaultDisk   = 4 * gib
-	MaxDisk       = 1024 * gib
+	maxDisk       = 1024 * gib
 
 	// diskRoom is the least that a default disk has beyond its image.
 	diskRoom = 1 * gib
@@ -45,8 +45,8 @@ func NewMachine(req api.CreateRequest) (Machine, error) {
 		return Machine{}, errs.Invalid("memory is %s, and must be from %s to %s", size.Format(memory), size.Format(vmm.MinMemory), size.Format(vmm.MaxMemory))
 	case cpus < 1 || cpus > vmm.MaxCPUs:
 		return Machine{}, errs.Invalid("cpus is %d, and must be from 1 to %d", cpus, vmm.MaxCPUs)
-	case disk <= 0 || disk > MaxDisk:
-		return Machine{}, errs.Invalid("the disk is %s, and must be more than 0 and at most %s", size.Format(disk), size.Format(MaxDisk))
+	case disk <= 0 || disk > maxDisk:
+		return Machine{}, errs.Invalid("the disk is %s, and must be more than 0 and at most %s", size.Format(disk), size.Format(maxDisk))
 	}
 	cpu, err := vmm.ParseCPU(req.CPU)
 	if err != nil {
@@ -73,7 +73,7 @@ func (m Machine) Resized(req api.StartRequest) (Machine, error) {
 // DiskSize returns the size of a disk that starts as an image. asked may be nil.
 func DiskSize(asked *int64, image string, imageBytes int64) (int64, error) {
 	if asked == nil {
-		return max(DefaultDisk, min(roundUp(imageBytes+diskRoom, gib), MaxDisk)), nil
+		return max(DefaultDisk, min(roundUp(imageBytes+diskRoom, gib), maxDisk)), nil
 	}
 	if *asked < imageBytes {
 		return 0, errs.Invalid("a disk of %s is smaller than image %s; ask for %s or more", size.Format(*asked), image, size.Format(roundUp(imageBytes, mib)))

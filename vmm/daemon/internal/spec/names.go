@@ -12,8 +12,8 @@ import (
 const (
 	// MaxName is the limit of [CheckName].
 	MaxName = 64
-	// MaxImageLabel is the limit of [IsImageLabel].
-	MaxImageLabel = 512
+	// maxImageLabel is the limit of [IsImageLabel].
+	maxImageLabel = 512
 
 	idBytes = 6
 )
@@ -47,5 +47,5 @@ func Qualified(name, id string) string { return name[:min(len(name), MaxName-len
 
 // IsImageLabel reports whether what another machine says of an image can be kept and shown.
 func IsImageLabel(text string) bool {
-	return len(text) <= MaxImageLabel && wire.Printable(text) == text
+	return len(text) <= maxImageLabel && wire.Printable(text) == text
 }

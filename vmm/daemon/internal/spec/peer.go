@@ -23,7 +23,7 @@ func FromPeer(sent Spec, given []api.Secret) (Spec, error) {
 	if err := cmp.Or(err, CheckName("name", sent.Name)); err != nil {
 		return Spec{}, err
 	}
-	if !IsImageLabel(sent.Image) || sent.DiskBytes > MaxDisk || slices.ContainsFunc(sent.Lineage, func(key string) bool { return !IsImageLabel(key) }) {
+	if !IsImageLabel(sent.Image) || sent.DiskBytes > maxDisk || slices.ContainsFunc(sent.Lineage, func(key string) bool { return !IsImageLabel(key) }) {
 		return Spec{}, errs.Invalid("the VM's image, disk or lineage is malformed")
 	}
 	network := api.Network{Egress: sent.Egress, Secrets: given}

@@ -108,7 +108,7 @@ func (s Spec) ForExport(withEnv bool) api.Traits {
 // FromExport is the reverse of [Spec.ForExport], with the checks that a request would get.
 func FromExport(t api.Traits) (Spec, error) {
 	if !IsImageLabel(t.Image) {
-		return Spec{}, errs.Invalid("the name of the snapshot's image must be text of at most %d bytes", MaxImageLabel)
+		return Spec{}, errs.Invalid("the name of the snapshot's image must be text of at most %d bytes", maxImageLabel)
 	}
 	rules, err := egress.Merge(api.Egress{}, api.Egress{Net: t.Net, Deny: t.Deny})
 	if err != nil {

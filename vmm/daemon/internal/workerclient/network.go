@@ -47,6 +47,5 @@ func (w *Worker) SetFolderServer(ctx context.Context, server net.Conn) error {
 		return err
 	}
 	defer socket.Close()
-	_, err = call(ctx, w, workerrpc.SetFolderServer, workerrpc.Empty{}, socket)
-	return err
+	return do(ctx, w, workerrpc.SetFolderServer, workerrpc.Empty{}, socket)
 }

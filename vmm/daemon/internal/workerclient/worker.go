@@ -7,9 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
-	"os"
 	"sync"
 	"sync/atomic"
 
@@ -18,6 +16,7 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/disks"
 	"github.com/ramify-vmm/ramify/vmm/internal/cgroup"
 	"github.com/ramify-vmm/ramify/vmm/internal/guestkind"
+	"github.com/ramify-vmm/ramify/vmm/internal/osutil"
 	"github.com/ramify-vmm/ramify/vmm/internal/workerrpc"
 )
 
@@ -100,10 +99,7 @@ func (w *Worker) Kill() error {
 	}
 	w.Detach()
 	w.releaseOverlays("")
-	if err := os.Remove(w.socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return osutil.RemoveFile(w.socket)
 }
 
 // Detach lets go of the worker. If it has a guest, that runs on.
