@@ -4,7 +4,7 @@
 // until it is removed. Meanwhile it is running, suspended to a tag, or stopped with its disk. Whatever else
 // a killed daemon leaves, the next one removes.
 //
-// Lock order: a tag's claim, a VM's operation lock, its disk's lock, the table's, then one of the VM's
+// Lock order: a tag's claim, a VM's operation lock, its disk's or its publishing lock, the table's, then one of the VM's
 // activity, its endpoint and its record. No mutex is held while a worker or the store is at work, so nothing
 // waits behind a slow VM but the next operation on that VM.
 package sandbox
