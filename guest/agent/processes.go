@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -29,14 +30,15 @@ type listedProcess struct {
 	wire.Process
 	process *process
 	output  *fanOut
-	exit    wire.Exit // set before output ends
+	writing chan struct{} // holds a value while a call writes the process's input
+	exit    wire.Exit     // set before output ends
 }
 
 // openInput, as a command's Stdin, leaves the writing to whoever has the command's streams.
 type openInput struct{ io.Reader }
 
 func (t *processes) StartProcess(ctx context.Context, launch wire.Launch, out wire.Attachment) (wire.Exit, error) {
-	p := &listedProcess{output: newFanOut(), Process: wire.Process{
+	p := &listedProcess{output: newFanOut(), writing: make(chan struct{}, 1), Process: wire.Process{
 		Tag: launch.Tag, Args: truncateArgs(launch.Args), Env: truncateArgs(launch.Env), Dir: launch.Dir, Terminal: launch.Terminal != nil,
 	}}
 	cmd := launch.Command
@@ -127,7 +129,7 @@ func (t *processes) ListProcesses(context.Context) (all []wire.Process, _ error)
 	return all, nil
 }
 
-func (t *processes) WriteProcess(_ context.Context, which wire.Selector, input io.Reader, thenClose bool) error {
+func (t *processes) WriteProcess(ctx context.Context, which wire.Selector, input io.Reader, thenClose bool) error {
 	p, err := t.find(which)
 	if err != nil {
 		return err
@@ -141,7 +143,7 @@ func (t *processes) WriteProcess(_ context.Context, which wire.Selector, input i
 	case to == nil:
 		return errors.New("the process was started without a standard input")
 	}
-	if err := copyStream(to, input); errors.Is(err, os.ErrClosed) || errors.Is(err, os.ErrDeadlineExceeded) {
+	if err := p.write(ctx, to, input); errors.Is(err, os.ErrClosed) || errors.Is(err, os.ErrDeadlineExceeded) {
 		return errors.New("the process's standard input is closed")
 	} else if err != nil {
 		return err
@@ -150,6 +152,23 @@ func (t *processes) WriteProcess(_ context.Context, which wire.Selector, input i
 		_ = to.Close() // it may be closed already
 	}
 	return nil
+}
+
+// write gives up when ctx ends, since a process may never read. Calls take turns, because a deadline holds for all.
+func (p *listedProcess) write(ctx context.Context, to *os.File, input io.Reader) error {
+	select {
+	case p.writing <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	defer func() { <-p.writing }()
+	interrupted := make(chan error, 1)
+	stop := context.AfterFunc(ctx, func() { interrupted <- to.SetWriteDeadline(expired) })
+	err := copyStream(to, input)
+	if stop() {
+		return err
+	}
+	return errors.Join(ctx.Err(), <-interrupted, to.SetWriteDeadline(time.Time{}))
 }
 
 func (t *processes) SignalProcess(_ context.Context, which wire.Selector, s unix.Signal) error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -85,4 +86,20 @@ func TestOnlyAReaderFarBehindAnotherLosesOutput(t *testing.T) {
 	if _, _ = io.Copy(io.Discard, slow); !errors.Is(behind.err, syscall.ENOBUFS) {
 		t.Errorf("the slow reader got %v", behind.err)
 	}
+}
+
+func TestAWriteThatNobodyReadsEndsWithItsCall(t *testing.T) {
+	r, w, err := os.Pipe()
+	must(t, err)
+	defer r.Close()
+	defer w.Close()
+	p := listedProcess{writing: make(chan struct{}, 1)}
+	ctx, cancel := context.WithCancel(t.Context())
+	cancelAtFirstByte := func() { _, _ = r.Read(make([]byte, 1)); cancel() }
+	go cancelAtFirstByte()
+	if err := p.write(ctx, w, bytes.NewReader(make([]byte, 1<<20))); !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %v", err)
+	}
+	go func() { _, _ = io.Copy(io.Discard, r) }()
+	must(t, p.write(t.Context(), w, strings.NewReader("more")))
 }
