@@ -117,8 +117,9 @@ func filterArchive(w io.Writer, body io.Reader, top string, exclude func(string,
 		if first && name != top {
 			return false, fmt.Errorf("the archive starts with the unexpected name %s", filetree.Quote(name))
 		}
-		first = false
-		return !exclude(name, isDir), nil
+		keep := !exclude(name, isDir)
+		first = first && !keep
+		return keep, nil
 	}); err != nil {
 		return err
 	}

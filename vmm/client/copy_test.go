@@ -2,6 +2,7 @@ package client
 
 import (
 	"archive/tar"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -41,6 +42,17 @@ func TestAGuestCannotChooseWhatACopyWrites(t *testing.T) {
 	err := fakeDaemon(t, archiveOf(".ssh", false)).Copy(t.Context(), Location{"a", "/out"}, Location{Path: dir}, CopyOptions{})
 	if made, _ := os.ReadDir(dir); err == nil || len(made) > 0 {
 		t.Errorf("got %v, and made %v", err, made)
+	}
+}
+
+func TestAnExcludedFirstEntryLetsNoOtherTakeItsPlace(t *testing.T) {
+	var sent, passed bytes.Buffer
+	archive := tar.NewWriter(&sent)
+	if err := errors.Join(archive.WriteHeader(&tar.Header{Name: "out"}), archive.WriteHeader(&tar.Header{Name: ".profile"}), archive.Close()); err != nil {
+		t.Fatal(err)
+	}
+	if err := filterArchive(&passed, &sent, "out", func(name string, _ bool) bool { return name == "out" }); err == nil || passed.Len() > 0 {
+		t.Errorf("got %v, and %d bytes passed", err, passed.Len())
 	}
 }
 
