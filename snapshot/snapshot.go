@@ -108,6 +108,15 @@ func originOf(id string) uint64 { return xxhash.Sum64String(id) | 1 }
 // Info describes s.
 func (s *Snapshot) Info() Info { return s.info }
 
+// LayerIDs returns the ids of the snapshot's layers, as a [Usage] has them.
+func (s *Snapshot) LayerIDs() []string {
+	ids := make([]string, len(s.layers))
+	for i, l := range s.layers {
+		ids[i] = l.id
+	}
+	return ids
+}
+
 // State returns the CPU and device state that was given to [Builder.Finish].
 func (s *Snapshot) State() []byte { return slices.Clone(s.state) }
 

@@ -37,7 +37,7 @@ func (inv inventory) kinds() (kinds []api.KindUsage) {
 			if t.Kind != kind {
 				continue
 			}
-			k.Count, k.Bytes = k.Count+1, k.Bytes+t.overlay
+			k.Count, k.Bytes = k.Count+1, k.Bytes+t.own
 			for _, id := range t.files {
 				if !counted[id] {
 					counted[id], k.Bytes = true, k.Bytes+inv.usage.Bytes[id]

@@ -18,10 +18,10 @@ import (
 // A thing is a VM, a snapshot, a template or an image.
 type thing struct {
 	api.Item
-	files   []string // of the store, which others may share
-	overlay int64    // the size of a VM's written blocks
-	shape   shape
-	tag     string // that a suspended VM needs
+	files []string // of the store, which others may share
+	own   int64    // the size of what no name keeps, such as a VM's written blocks
+	shape shape
+	tag   string // that a suspended VM needs
 	// needed says that something which is no thing needs it, or that it is damaged.
 	needed bool
 	// holdsVM marks a snapshot that is all there is of a suspended VM which is not listed.
@@ -71,9 +71,10 @@ func (s *Service) takeInventory() (inventory, error) {
 			inv.things = append(inv.things, s.templateThing(tag, stored, inv.usage))
 		}
 	}
-	if s.Shared.Count() > 0 {
+	if count, layers := s.Shared.Held(func(vm string) bool { _, err := s.VMs.Get(vm); return err == nil }); count > 0 {
 		inv.things = append(inv.things, thing{
 			Item:   api.Item{Kind: api.KindTemplate, ID: "migrations", Name: "the bases of migrations"},
+			own:    unnamedBytes(inv.usage, layers),
 			remove: func(context.Context) error { s.Shared.Clear(); return nil },
 		})
 	}
@@ -90,11 +91,39 @@ func (s *Service) takeInventory() (inventory, error) {
 	return inv, nil
 }
 
+// unnamedBytes returns the size of those files that no tag and no image keeps.
+func unnamedBytes(usage snapshot.Usage, files []string) (total int64) {
+	sizes := map[string]int64{}
+	for _, id := range files {
+		sizes[id] = usage.Bytes[id]
+	}
+	for id := range countUsers(usage) {
+		delete(sizes, id)
+	}
+	for _, bytes := range sizes {
+		total += bytes
+	}
+	return total
+}
+
+// countUsers returns how many tags and images keep each file.
+func countUsers(usage snapshot.Usage) map[string]int {
+	users := map[string]int{}
+	for _, names := range []map[string][]string{usage.Tags, usage.Images} {
+		for _, files := range names {
+			for _, id := range files {
+				users[id]++
+			}
+		}
+	}
+	return users
+}
+
 func (s *Service) vmThing(vm api.Sandbox, usage snapshot.Usage) thing {
 	t := thing{
-		Item:    api.Item{Kind: api.KindStopped, ID: vm.ID, Name: vm.Name},
-		files:   slices.Concat(usage.Tags[disks.TagOf(vm.ID)], usage.Tags[branchpoints.TagOf(vm.ID)]),
-		overlay: s.Disks.OverlayBytes(vm.ID), shape: shape{vm.Image, vm.MemoryBytes, vm.CPUs},
+		Item:  api.Item{Kind: api.KindStopped, ID: vm.ID, Name: vm.Name},
+		files: slices.Concat(usage.Tags[disks.TagOf(vm.ID)], usage.Tags[branchpoints.TagOf(vm.ID)]),
+		own:   s.Disks.OverlayBytes(vm.ID), shape: shape{vm.Image, vm.MemoryBytes, vm.CPUs},
 		remove: func(ctx context.Context) error { return s.VMs.RemoveIfStill(ctx, vm.ID, vm.State) },
 	}
 	switch vm.State {
@@ -146,17 +175,10 @@ func (s *Service) templateThing(tag snapshot.Tag, stored []snapshot.Image, usage
 
 // measure sets each thing's Bytes to what its removal frees, after that of those before it.
 func (inv inventory) measure(going []thing) (total int64) {
-	users := map[string]int{}
-	for _, names := range []map[string][]string{inv.usage.Tags, inv.usage.Images} {
-		for _, files := range names {
-			for _, id := range files {
-				users[id]++
-			}
-		}
-	}
+	users := countUsers(inv.usage)
 	for i := range going {
 		t := &going[i]
-		t.Bytes = t.overlay
+		t.Bytes = t.own
 		for _, id := range t.files {
 			if users[id]--; users[id] == 0 && !inv.usage.Open[id] {
 				t.Bytes += inv.usage.Bytes[id]

@@ -67,7 +67,7 @@ func TestAFileIsFreedByItsLastUser(t *testing.T) {
 		Tags:   map[string][]string{"a": {"shared", "own", "image"}, "b": {"shared", "open"}},
 		Images: map[string][]string{"i": {"image"}},
 	}}
-	going := []thing{{files: inv.usage.Tags["a"], overlay: 5}, {files: inv.usage.Tags["b"]}}
+	going := []thing{{files: inv.usage.Tags["a"], own: 5}, {files: inv.usage.Tags["b"]}}
 	if total := inv.measure(going); total != 16 || going[0].Bytes != 15 || going[1].Bytes != 1 {
 		t.Errorf("got %d, %+v", total, going)
 	}
@@ -87,5 +87,12 @@ func TestAnImageStaysWithAVMThatCouldNotBeRemoved(t *testing.T) {
 	}, 0)
 	if err != nil || !slices.Equal(r.Removed, []api.Item{{Kind: api.KindImage, ID: "spare", Name: "spare"}}) || len(r.Failed) != 2 {
 		t.Errorf("got %+v, %v", r, err)
+	}
+}
+
+func TestOnlyFilesWithoutANameCountForTheBasesOfMigrations(t *testing.T) {
+	usage := snapshot.Usage{Bytes: map[string]int64{"own": 1, "tagged": 2, "other": 4}, Tags: map[string][]string{"t": {"tagged"}}}
+	if got := unnamedBytes(usage, []string{"own", "tagged", "own", "in RAM"}); got != 1 {
+		t.Errorf("got %d bytes", got)
 	}
 }

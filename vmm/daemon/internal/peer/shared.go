@@ -98,11 +98,16 @@ func (s *Shared) Forget(vm string) {
 	})
 }
 
-// Count returns how many snapshots are held.
-func (s *Shared) Count() int {
+// Held returns how many snapshots are held, and the layers of those from which no listed VM descends.
+func (s *Shared) Held(listed func(vm string) bool) (count int, layers []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.entries)
+	for _, e := range s.entries {
+		if !slices.ContainsFunc(e.vms, listed) {
+			layers = append(layers, e.snap.LayerIDs()...)
+		}
+	}
+	return len(s.entries), layers
 }
 
 // Clear lets go of all, and waits for that.
