@@ -71,7 +71,9 @@ func (p *Pull) Missing() []PulledChunk {
 
 // ChunkWith returns the chunk that has an absent page, unless it has come since.
 func (p *Pull) ChunkWith(absent AbsentError) (PulledChunk, bool) {
-	for _, c := range p.Missing() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, c := range p.missing {
 		if c.Page == windowAt(absent.Page).First && slices.Contains(p.record.Layers, pulledLayer{absent.Layer, c.Region}) {
 			return c, true
 		}

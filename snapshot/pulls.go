@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io/fs"
@@ -40,13 +41,7 @@ func (ps *Pulls) OfLayer(ids ...string) *Pull {
 }
 
 // Of returns the pull that a snapshot waits for, or nil.
-func (ps *Pulls) Of(s *Snapshot) *Pull {
-	ids := make([]string, len(s.layers))
-	for i, l := range s.layers {
-		ids[i] = l.id
-	}
-	return ps.OfLayer(ids...)
-}
+func (ps *Pulls) Of(s *Snapshot) *Pull { return ps.OfLayer(s.LayerIDs()...) }
 
 // OfTag returns the pull that a tag's snapshot waits for, or nil.
 func (ps *Pulls) OfTag(name string) *Pull {
@@ -62,17 +57,18 @@ func (ps *Pulls) load(report *repair.Report) {
 		p := &Pull{store: ps.store, path: ps.store.dir.path(pullsDir, id)}
 		data, err := readSmall(p.path)
 		if err == nil {
-			err = json.Unmarshal(data, &p.record)
+			err = cmp.Or(json.Unmarshal(data, &p.record), p.record.check())
 		}
-		if err == nil {
-			err = p.record.check()
-		}
-		if err != nil {
+		_, newer := errors.AsType[versionError](err)
+		switch _, unreadable := errors.AsType[*fs.PathError](err); {
+		case newer || unreadable: // a later start may read it
+			report.Warnf("%s cannot be read, so its pull does not go on: %v", p.path, err)
+		case err != nil:
 			report.SetAside(p.path, err)
-			continue
+		default:
+			p.findMissing()
+			ps.all = append(ps.all, p)
 		}
-		p.findMissing()
-		ps.all = append(ps.all, p)
 	}
 }
 

@@ -120,3 +120,13 @@ func TestNamedPipesDoNotKeepAStoreFromOpening(t *testing.T) {
 	wantWarning(t, st, "set aside")
 	wantContents(t, load(t, st, "t2"), threeWrites...)
 }
+
+func TestAPullOfALaterReleaseIsLeftInPlace(t *testing.T) {
+	st := openStore(t, t.TempDir())
+	record := st.dir.path(pullsDir, newID())
+	must(t, errors.Join(os.Mkdir(st.dir.path(pullsDir), 0o700), os.WriteFile(record, []byte(`{"version":99}`), 0o600)))
+	st, _ = reopenKeepingChecks(t, st)
+	wantWarning(t, st, "upgrade ramify")
+	_, err := os.Stat(record)
+	must(t, err)
+}
