@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -221,10 +220,7 @@ func (r fixture) tags() (names []string) {
 	return names
 }
 
-func isNotFound(err error) bool {
-	apiError, ok := errors.AsType[*api.Error](err)
-	return ok && apiError.Status == http.StatusNotFound
-}
+func isNotFound(err error) bool { return api.HasCode(err, api.CodeNotFound) }
 
 // exec runs a command of the workload guest, which must succeed.
 func (r fixture) exec(vm string, args ...string) string {

@@ -61,7 +61,7 @@ func TestAGuestThatDiesLeavesAPrintableReason(t *testing.T) {
 	if r.Code != 125 {
 		t.Fatal(r)
 	}
-	v.check(v.api.Logs(v.ctx, v.name, io.Discard, true))
+	v.check(v.api.Console(v.ctx, v.name, io.Discard, client.LogOptions{Follow: true}))
 	v.othersWork()
 	v.wantPrintable("the error", r.Stderr+v.Try("exec", v.name, "--", "true").Stderr)
 	v.Must("rm", v.name)

@@ -134,7 +134,7 @@ func (l *textWaiter) Write(p []byte) (int, error) {
 func (v hostileVM) await(text string, times int) {
 	v.T.Helper()
 	l := &textWaiter{text: text, times: times}
-	if err := v.api.Logs(v.ctx, v.name, l, true); strings.Count(l.seen.String(), text) < times {
+	if err := v.api.Console(v.ctx, v.name, l, client.LogOptions{Follow: true}); strings.Count(l.seen.String(), text) < times {
 		v.T.Fatalf("the console lacks %q: %v\n%s", text, err, l.seen.String()[max(0, l.seen.Len()-2000):])
 	}
 }

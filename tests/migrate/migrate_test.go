@@ -57,7 +57,7 @@ func TestOnlyWhatTheTargetLacksIsSent(t *testing.T) {
 		from.Must("exec", "w", "--", "touch", fmt.Sprint(changed))
 		sum := from.Must("exec", "w", "--", "sum")
 		m := harness.MustJSON[api.Migration](from.CLI, append(args, "w", "--to", to.url)...)
-		if bytes := sent(m); bytes < changed*mib || bytes > changed*mib*5/4 {
+		if bytes := m.SentBytes(); bytes < changed*mib || bytes > changed*mib*5/4 {
 			t.Errorf("%v sent %d bytes for %d MiB", args, bytes, changed)
 		}
 		if got := to.Must("exec", vm, "--", "sum"); got != sum {
@@ -70,7 +70,7 @@ func TestOnlyWhatTheTargetLacksIsSent(t *testing.T) {
 	step(a, b, "w", 3, "migrate")
 	step(b, a, "w", 4, "migrate")
 	a.Must("prune")
-	if m := a.move("w", b); sent(m) < 4*mib+3*mib {
+	if m := a.move("w", b); m.SentBytes() < 4*mib+3*mib {
 		t.Errorf("after a prune, only %v were sent", m.Rounds)
 	}
 	b.Must("exec", b.Must("resume", "far"), "--", "verify", "all")
@@ -125,7 +125,7 @@ func TestLinuxGoesOnWithItsJobsDiskAndPorts(t *testing.T) {
 	a.Must("migrate", "vm", "--to", b.url, "--secret", "KEY@api.example.com")
 	b.Sh("vm", `test "$GREETING" = hello; test -n "$KEY"; test "$(hostname)" = vm`)
 	back := harness.MustJSON[api.Migration](b.With("KEY=another").For(t), "migrate", "vm", "--to", a.url, "--secret", "KEY@api.example.com")
-	if sent(back) > 40*mib {
+	if back.SentBytes() > 40*mib {
 		t.Errorf("the move back sent %v", back.Rounds)
 	}
 

@@ -2,7 +2,6 @@
 package migrate
 
 import (
-	"errors"
 	"net"
 	"os"
 	"path/filepath"
@@ -108,15 +107,8 @@ func (n *node) move(vm string, to *node) api.Migration {
 func (n *node) find(name string) api.Sandbox {
 	n.T.Helper()
 	vm, err := n.api.Sandbox(harness.Context(n.T), name)
-	if refused, ok := errors.AsType[*api.Error](err); !ok || refused.Code != api.CodeNotFound {
+	if !api.HasCode(err, api.CodeNotFound) {
 		check(n.T, err)
 	}
 	return vm
-}
-
-func sent(m api.Migration) (bytes int64) {
-	for _, round := range m.Rounds {
-		bytes += round
-	}
-	return bytes
 }

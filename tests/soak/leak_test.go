@@ -12,6 +12,7 @@ import (
 
 	"github.com/ramify-vmm/ramify/tests/internal/harness"
 	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/client"
 )
 
 // The Go runtime keeps the threads and the heap of its busiest moment. A leak
@@ -87,7 +88,7 @@ func (r *run) useEverything(vm, mode string, verify bool) {
 		_, compactErr := r.api.Compact(ctx, "asleep", "")
 		_, diffErr := r.api.Diff(ctx, "base", "asleep")
 		_, rollbackErr := r.api.Rollback(ctx, vm, "round")
-		return errors.Join(suspendErr, compactErr, diffErr, rollbackErr, r.api.Logs(ctx, vm, io.Discard, false))
+		return errors.Join(suspendErr, compactErr, diffErr, rollbackErr, r.api.Console(ctx, vm, io.Discard, client.LogOptions{}))
 	}))
 	woken := r.resume("asleep").ID
 	if got, want := r.exec(woken, "sum"), r.exec(vm, "sum"); got != want {

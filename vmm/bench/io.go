@@ -250,14 +250,6 @@ func (o *IO) checkCount(n int64, err error) error {
 	return err
 }
 
-// A counter is a writer that keeps nothing.
-type counter int64
-
-func (c *counter) Write(p []byte) (int, error) {
-	*c += counter(len(p))
-	return len(p), nil
-}
-
 // overVsock times a command's input and output, all the way from a client of the daemon.
 func (o *IO) overVsock(r *Report, v testVM) []trial {
 	run := func(ctx context.Context, line string, cmd client.Command) (time.Duration, error) {
@@ -275,9 +267,9 @@ func (o *IO) overVsock(r *Report, v testVM) []trial {
 			return run(ctx, "dd of=/dev/null iflag=fullblock "+blocks(o.Amount), client.Command{Stdin: o.data()})
 		}),
 		transfer(r, vsockSend, ours, o.Amount, func(ctx context.Context) (time.Duration, error) {
-			var received counter
+			var received client.Meter
 			took, err := run(ctx, "dd if=/dev/zero "+blocks(o.Amount), client.Command{Stdout: &received})
-			return took, o.checkCount(int64(received), err)
+			return took, o.checkCount(received.Count(), err)
 		}),
 	}
 }

@@ -150,13 +150,9 @@ func (b moveRun) inRamify(has string) func(context.Context) error {
 		}); err != nil {
 			return err
 		}
-		var sent int64
-		for _, bytes := range moved.Rounds {
-			sent += bytes
-		}
 		b.r.add(downtime, b.at(ours, has), micros, float64(moved.DowntimeMicros))
 		b.r.add("until the target lists it", b.at(ours, has), micros, float64(moved.UnreachableMicros))
-		b.r.add(bytesSent, b.at(ours, has), "MiB", float64(sent)/mib)
+		b.r.add(bytesSent, b.at(ours, has), "MiB", float64(moved.SentBytes())/mib)
 		v.s = b.to.session
 		return cmp.Or(b.checked.note(ctx, v.verify(ctx, digest)), v.remove(ctx), b.from.freeBases(ctx), b.to.freeBases(ctx))
 	}

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
@@ -99,8 +98,7 @@ func (s *session) cleanUp(ctx context.Context) error {
 	var errs []error
 	removeAll := func(names []string, remove func(context.Context, string) error) {
 		for _, name := range names {
-			err := remove(ctx, name)
-			if rejected, ok := errors.AsType[*api.Error](err); !ok || rejected.Status != http.StatusNotFound {
+			if err := remove(ctx, name); !api.HasCode(err, api.CodeNotFound) {
 				errs = append(errs, err)
 			}
 		}

@@ -122,11 +122,6 @@ func (c *Client) Rollback(ctx context.Context, vm, tag string) (api.Rollback, er
 	return call[api.Rollback](ctx, c, http.MethodPost, route("sandboxes", vm, "rollback"), api.RollbackRequest{Tag: tag})
 }
 
-// Logs is [Client.Console] with no option but Follow.
-func (c *Client) Logs(ctx context.Context, vm string, w io.Writer, follow bool) error {
-	return c.Console(ctx, vm, w, LogOptions{Follow: follow})
-}
-
 // AllowAccess lets the holder of a token work in one VM for a while.
 func (c *Client) AllowAccess(ctx context.Context, vm string, req api.AccessRequest) error {
 	_, err := call[struct{}](ctx, c, http.MethodPost, route("sandboxes", vm, "access"), req)

@@ -99,15 +99,15 @@ func Accept(ctx context.Context, req api.PullRequest, roots *x509.CertPool, dial
 	return d, err
 }
 
-// IsRefusal reports whether a registry wants a login, or another one.
-func IsRefusal(err error) bool {
+// IsUnauthorized reports whether a registry wants a login, or another one.
+func IsUnauthorized(err error) bool {
 	response, ok := errors.AsType[*transport.Error](err)
 	return ok && (response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden)
 }
 
 // Explain is the function of that name for a daemon, which has no Docker credentials of its own.
 func (d Delegated) Explain(err error) error {
-	if IsRefusal(err) {
+	if IsUnauthorized(err) {
 		return fmt.Errorf("the daemon's login to %s has expired", d.Ref.RegistryStr())
 	}
 	return Explain(d.Ref, err)

@@ -8,8 +8,6 @@ import (
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
-
-	"github.com/ramify-vmm/ramify/vmm/api"
 )
 
 // maxReference has room for the longest host, repository, tag and digest.
@@ -20,9 +18,6 @@ const maxReference = 768
 var repositoryPattern = regexp.MustCompile(`^[a-z0-9]+((\.|_|__|-+)[a-z0-9]+)*(/[a-z0-9]+((\.|_|__|-+)[a-z0-9]+)*)*$`)
 
 var hostPattern = regexp.MustCompile(`^([a-zA-Z0-9][a-zA-Z0-9.-]*|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?$`)
-
-// IsReference tells a reference from the plain name of an image in a store.
-func IsReference(text string) bool { return api.IsImageReference(text) }
 
 // Parse reads [HOST[:PORT]/]REPOSITORY[:TAG][@DIGEST] as Docker does. It also
 // takes what people paste: spaces around it, and docker:// or oci:// before it.

@@ -55,8 +55,6 @@ type Event struct {
 	Reason, Detail string
 	Phases         []api.Phase
 	Total, Pause   time.Duration
-	// Visible, unless nil, is closed once the list of VMs shows the change, which is only after the subscribers have returned.
-	Visible <-chan struct{}
 }
 
 // A Bus gives each event to every subscriber, on the goroutine that made the change, and once the services'

@@ -15,7 +15,6 @@ import (
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/errs"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/events"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/spec"
-	"github.com/ramify-vmm/ramify/vmm/internal/registry"
 	"github.com/ramify-vmm/ramify/vmm/internal/syncutil"
 )
 
@@ -55,7 +54,7 @@ func (s *Service) Import(ctx context.Context, name, source string, src io.ReadCl
 		return api.Image{}, errs.Conflict("image %q is being imported; choose another name", name)
 	}
 	defer s.busy.Release(name)
-	if _, err := s.stored(name); registry.IsReference(name) {
+	if _, err := s.stored(name); api.IsImageReference(name) {
 		defer s.cfg.Store.CollectLater() // for the image that it may replace
 	} else if err == nil {
 		return api.Image{}, errs.Conflict("image %q exists; choose another name, or free it with `ramify image rm %s`", name, name)
@@ -84,10 +83,10 @@ func (s *Service) convert(ctx context.Context, src io.ReadCloser) (ext4 io.ReadC
 func (s *Service) add(ctx context.Context, m imageMeta, ext4 io.Reader) (snapshot.Image, error) {
 	name := m.Name
 	var meta []byte
-	if registry.IsReference(name) || m.BuiltIn {
+	if api.IsImageReference(name) || m.BuiltIn {
 		meta, _ = json.Marshal(m) // plain data always encodes
 	}
-	image, err := s.cfg.Store.AddImage(ctx, storeName(name), ext4, meta, registry.IsReference(name))
+	image, err := s.cfg.Store.AddImage(ctx, storeName(name), ext4, meta, api.IsImageReference(name))
 	if err != nil {
 		return image, fmt.Errorf("store image %s: %w", name, err)
 	}

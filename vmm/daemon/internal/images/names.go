@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/errs"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/spec"
 	"github.com/ramify-vmm/ramify/vmm/internal/registry"
@@ -19,7 +20,7 @@ type imageMeta struct {
 
 // storeName is an image's name in the store, where a reference would not do as that of a file.
 func storeName(name string) string {
-	if !registry.IsReference(name) {
+	if !api.IsImageReference(name) {
 		return name
 	}
 	digest := sha256.Sum256([]byte(name))
@@ -28,7 +29,7 @@ func storeName(name string) string {
 
 // NormalizeName checks a name, and gives a reference its one spelling.
 func NormalizeName(name string) (string, error) {
-	if !registry.IsReference(name) {
+	if !api.IsImageReference(name) {
 		return name, spec.CheckName("image", name)
 	}
 	ref, err := registry.Parse(name)
@@ -42,7 +43,7 @@ func NormalizeName(name string) (string, error) {
 // in use stands for NAME:latest, if that has been pulled.
 func (s *Service) resolveName(name string) (string, error) {
 	name, err := NormalizeName(name)
-	if err != nil || registry.IsReference(name) || IsReserved(name) {
+	if err != nil || api.IsImageReference(name) || IsReserved(name) {
 		return name, err
 	}
 	if _, err := s.stored(name); errors.Is(err, errs.ErrNotFound) {

@@ -223,7 +223,7 @@ func (f *fetcher) noteOutcome(from *source, err error) {
 	case from != nil && f.from != nil && from != f.from: // it has been renewed since
 		return
 	case from != nil:
-		f.refused, err = f.refused || registry.IsRefusal(err), from.Explain(err)
+		f.refused, err = f.refused || registry.IsUnauthorized(err), from.Explain(err)
 	}
 	if f.failures, f.failure = f.failures+1, err; f.failures == stallAfter {
 		f.s.cfg.Log.Warn("a pull is stalled", "reference", f.pull.Source(), "error", err)

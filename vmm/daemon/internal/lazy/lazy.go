@@ -104,7 +104,7 @@ func (s *Service) Renew(ctx context.Context, req api.PullRequest) (api.Pull, err
 			continue
 		}
 		from, err := s.open(ctx, req)
-		if registry.IsRefusal(err) {
+		if registry.IsUnauthorized(err) {
 			return state, errs.Invalid("%s has refused the daemon's login", from.Ref.RegistryStr())
 		} else if err != nil {
 			return state, syncutil.Cause(ctx, errs.Unavailable("the daemon fetches the rest itself, but: %v; `ramify snapshot pull` without --lazy needs only your own connection", from.Explain(err)))

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -98,8 +97,8 @@ func (s *Service) connect(ctx context.Context, to record.Departure) (_ *link, er
 	}
 	config := &tls.Config{ServerName: u.Hostname()}
 	if to.CA != "" {
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM([]byte(to.CA)) {
-			return nil, errs.Invalid("the target's authority is no certificate in PEM form")
+		if config.RootCAs, err = api.ParseCA([]byte(to.CA)); err != nil {
+			return nil, errs.Invalid("%v", err)
 		}
 	}
 	conn, err := s.dial(ctx, u)

@@ -24,8 +24,6 @@ func (h daemonHandlers) events(w *httpapi.Reply, r *http.Request) error {
 			case e, ok := <-changes:
 				if next = (api.Change{Kind: string(e.Kind), ID: e.ID, Name: e.Name}); !ok {
 					return errs.Unavailable("the caller has fallen behind")
-				} else if e.Visible != nil {
-					<-e.Visible // a follower's next request is for that VM
 				}
 			case <-r.Context().Done():
 				return context.Cause(r.Context())
