@@ -16,17 +16,15 @@ const (
 	// modulesMount serves the kernel even where the root is read-only.
 	modulesMount = "/run/ramify/modules"
 	modulesDir   = "/lib/modules"
-	// modprobePath is the only path to the agent once the initramfs is gone.
-	modprobePath = "/proc/1/exe"
 )
 
 // serveModuleRequest exits if the kernel has started this process as its modprobe, which it does
-// with the arguments "-q", "--" and a name.
+// with the last arguments "-q", "--" and a name.
 func serveModuleRequest() {
-	if len(os.Args) != 4 || os.Args[0] != modprobePath || os.Args[1] != "-q" {
+	if len(os.Args) < 4 || os.Args[0] != agentPath || os.Args[len(os.Args)-3] != "-q" {
 		return
 	}
-	if modprobe.Load(modulesMount, os.Args[3]) != nil {
+	if modprobe.Load(modulesMount, os.Args[len(os.Args)-1]) != nil {
 		os.Exit(1) // the kernel asks for much that does not exist, and gives no standard error
 	}
 	os.Exit(0)
@@ -68,7 +66,8 @@ func mountModules(dir string) error {
 	if err := unix.Mount(modulesDevice, modulesMount, "ext4", flags, ""); err != nil {
 		return fmt.Errorf("mount %s: %w", modulesDevice, err)
 	}
-	err := errors.Join(os.WriteFile("/proc/sys/kernel/modprobe", []byte(modprobePath), 0), makeStaticNodes())
+	program, err := agentProgram()
+	err = errors.Join(err, os.WriteFile("/proc/sys/kernel/modprobe", []byte(program), 0), makeStaticNodes())
 	if mkdirErr := os.MkdirAll(dir, 0o755); errors.Is(mkdirErr, unix.EROFS) {
 		return err
 	} else if mkdirErr != nil {
