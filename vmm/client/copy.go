@@ -112,15 +112,17 @@ func pipe(ctx context.Context, produce func(context.Context, io.Writer) error, c
 
 // filterArchive keeps a guest from choosing another name than top, and so what it overwrites.
 func filterArchive(w io.Writer, body io.Reader, top string, exclude func(string, bool) bool) error {
-	first := true
-	if err := tarball.Filter(w, body, func(name string, isDir bool) (bool, error) {
+	// Each write to the pipe wakes its reader, and an entry takes three.
+	first, out := true, bufio.NewWriterSize(w, 128<<10)
+	err := tarball.Filter(out, body, func(name string, isDir bool) (bool, error) {
 		if first && name != top {
 			return false, fmt.Errorf("the archive starts with the unexpected name %s", filetree.Quote(name))
 		}
 		keep := !exclude(name, isDir)
 		first = first && !keep
 		return keep, nil
-	}); err != nil {
+	})
+	if err := cmp.Or(out.Flush(), err); err != nil {
 		return err
 	}
 	return drain(body)

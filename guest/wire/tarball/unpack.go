@@ -66,6 +66,7 @@ func Unpack(ctx context.Context, r io.Reader, dest string, options Options) erro
 		return fmt.Errorf("read the archive: %w", err)
 	}
 	u := unpacker{Options: options, in: r, archive: archive, buf: make([]byte, bufferSize)}
+	defer u.leaveDir()
 	if err := u.begin(ctx, first, dest); err != nil {
 		return err
 	}
@@ -79,7 +80,9 @@ type unpacker struct {
 	in          io.Reader // under archive
 	archive     *tar.Reader
 	buf         []byte
-	root        *os.Root    // confines every write
+	root        *os.Root // confines every write
+	dir         *os.Root // holds the current entry, and spares each step a walk from the root; may be nil
+	dirName     string
 	prefix      string      // of the names below the first entry
 	single      bool        // the first entry is no directory, so it must be the last
 	directories []directory // that were made, parents first
@@ -129,6 +132,7 @@ func (u *unpacker) begin(ctx context.Context, first *tar.Header, dest string) (e
 	}
 	if isDir {
 		defer outer.Close()
+		u.leaveDir()
 		for i := range u.directories {
 			u.directories[i].name = "."
 		}
@@ -200,21 +204,24 @@ func (u *unpacker) add(ctx context.Context, header *tar.Header, name string) err
 		// A substring would keep its whole header in memory.
 		return u.addDir(directory{name: strings.Clone(name), mode: mode, modified: header.ModTime})
 	}
-	temp := path.Join(path.Dir(name), filetree.TempName())
+	if err := u.enterDir(path.Dir(name)); err != nil {
+		return withoutPath(err)
+	}
+	name, temp := path.Base(name), filetree.TempName()
 	err := u.create(ctx, header, temp)
 	// A change of owner clears the set-ID bits, so it comes before the mode.
 	if err == nil && header.Typeflag != tar.TypeLink {
-		err = u.setOwner(temp)
+		err = u.setOwner(u.dir, temp)
 	}
 	if err == nil && (isFile(header) || header.Typeflag == tar.TypeFifo) {
-		err = u.setMetadata(temp, mode, header.ModTime)
+		err = setMetadata(u.dir, temp, mode, header.ModTime)
 	}
 	if err == nil {
-		err = u.root.Rename(temp, name)
+		err = u.dir.Rename(temp, name)
 	}
 	// Renaming a hard link onto its own file succeeds and leaves the temporary name.
 	if err != nil || header.Typeflag == tar.TypeLink {
-		defer func() { _ = u.root.Remove(temp) }()
+		defer func() { _ = u.dir.Remove(temp) }()
 	}
 	if errors.Is(err, unix.EBUSY) && isFile(header) {
 		err = u.overwrite(name, temp)
@@ -222,14 +229,31 @@ func (u *unpacker) add(ctx context.Context, header *tar.Header, name string) err
 	return withoutPath(err)
 }
 
+func (u *unpacker) enterDir(name string) (err error) {
+	if u.dir == nil || name != u.dirName {
+		u.leaveDir()
+		u.dirName = name
+		// With the dot, a named pipe in its place is an error and does not block.
+		u.dir, err = u.root.OpenRoot(name + "/.")
+	}
+	return err
+}
+
+func (u *unpacker) leaveDir() {
+	if u.dir != nil {
+		_ = u.dir.Close() // it cannot fail
+		u.dir = nil
+	}
+}
+
 // overwrite is for a mount point, such as a guest's /etc/resolv.conf, which no rename can replace.
 func (u *unpacker) overwrite(name, temp string) error {
-	from, err := u.root.Open(temp)
+	from, err := u.dir.Open(temp)
 	if err != nil {
 		return err
 	}
 	defer from.Close()
-	to, err := u.root.OpenFile(name, os.O_WRONLY|os.O_TRUNC, 0)
+	to, err := u.dir.OpenFile(name, os.O_WRONLY|os.O_TRUNC, 0)
 	if err != nil {
 		return err
 	}
@@ -250,54 +274,54 @@ func (u *unpacker) addDir(f directory) error {
 	case mkdirErr == nil:
 		f.inode = inodeOf(info)
 		u.directories = append(u.directories, f)
-		return withoutPath(u.setOwner(f.name))
+		return withoutPath(u.setOwner(u.root, f.name))
 	}
 	return nil
 }
 
-func (u *unpacker) setOwner(name string) error {
+func (u *unpacker) setOwner(dir *os.Root, name string) error {
 	if u.Owner == nil {
 		return nil
 	}
-	return u.root.Lchown(name, u.Owner.UID, u.Owner.GID)
+	return dir.Lchown(name, u.Owner.UID, u.Owner.GID)
 }
 
 func (u *unpacker) create(ctx context.Context, header *tar.Header, name string) error {
 	switch header.Typeflag {
 	case tar.TypeReg, tar.TypeGNUSparse:
-		f, err := u.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		f, err := u.dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|unix.O_NONBLOCK, 0o600)
 		if err != nil {
 			return fmt.Errorf("no new file can be made in its directory: %w", withoutPath(err))
 		}
 		return errors.Join(withoutPath(u.fill(ctx, f, header)), withoutPath(f.Close()))
 	case tar.TypeSymlink:
-		return u.root.Symlink(header.Linkname, name)
+		return u.dir.Symlink(header.Linkname, name)
 	case tar.TypeLink:
 		original, err := u.locate(header.Linkname)
 		if err != nil {
 			return err
 		}
-		if err = u.root.Link(original, name); errors.Is(err, fs.ErrNotExist) {
+		if err = u.root.Link(original, path.Join(u.dirName, name)); errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("it is a hard link to %s, which is not part of the copy", quote(original))
 		}
 		return err
 	case tar.TypeFifo:
-		dir, err := u.root.OpenFile(path.Dir(name)+"/.", os.O_RDONLY|unix.O_DIRECTORY, 0)
+		dir, err := u.dir.Open(".")
 		if err != nil {
 			return err
 		}
 		defer dir.Close()
-		return unix.Mkfifoat(int(dir.Fd()), path.Base(name), 0o600)
+		return unix.Mkfifoat(int(dir.Fd()), name, 0o600)
 	default:
 		return fmt.Errorf("an entry of type %q cannot be copied", header.Typeflag)
 	}
 }
 
-func (u *unpacker) setMetadata(name string, mode fs.FileMode, modified time.Time) error {
-	if err := u.root.Chtimes(name, time.Time{}, modified); err != nil {
+func setMetadata(dir *os.Root, name string, mode fs.FileMode, modified time.Time) error {
+	if err := dir.Chtimes(name, time.Time{}, modified); err != nil {
 		return err
 	}
-	return u.root.Chmod(name, mode)
+	return dir.Chmod(name, mode)
 }
 
 func (u *unpacker) finishDirs() error {
@@ -307,7 +331,7 @@ func (u *unpacker) finishDirs() error {
 			err = errors.New("another has taken its place")
 		}
 		if err == nil {
-			err = u.setMetadata(f.name, f.mode, f.modified)
+			err = setMetadata(u.root, f.name, f.mode, f.modified)
 		}
 		if err != nil {
 			return fmt.Errorf("set the mode of %s: %w", quote(f.name), withoutPath(err))
