@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -112,7 +113,7 @@ func boot(children *reaper, warn func(error)) (*agent, *vsock.Listener, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	listener, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, wire.Port, nil)
+	listener, err := listen()
 	if err != nil {
 		return nil, nil, fmt.Errorf("listen for the host (the kernel needs virtio vsock): %w", err)
 	}
@@ -121,6 +122,24 @@ func boot(children *reaper, warn func(error)) (*agent, *vsock.Listener, error) {
 		warn(err)
 	}
 	return a, listener, nil
+}
+
+// listen gives the connections, which inherit it, a buffer that holds all the input that may be on its way.
+func listen() (*vsock.Listener, error) {
+	fd, err := unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	socket := os.NewFile(uintptr(fd), "vsock")
+	defer socket.Close()
+	if err := cmp.Or(
+		unix.SetsockoptUint64(fd, unix.AF_VSOCK, unix.SO_VM_SOCKETS_BUFFER_MAX_SIZE, wire.MaxInputWindow),
+		unix.SetsockoptUint64(fd, unix.AF_VSOCK, unix.SO_VM_SOCKETS_BUFFER_SIZE, wire.MaxInputWindow),
+		unix.Bind(fd, &unix.SockaddrVM{CID: unix.VMADDR_CID_ANY, Port: wire.Port}), unix.Listen(fd, unix.SOMAXCONN),
+	); err != nil {
+		return nil, err
+	}
+	return vsock.FileListener(socket)
 }
 
 func announce() {

@@ -14,7 +14,11 @@ import (
 	"github.com/ramify-vmm/ramify/guest/wire"
 )
 
-const bufferSize = 128 << 10
+const (
+	bufferSize = 128 << 10
+	// usualPipeSize is Linux's.
+	usualPipeSize, largePipeSize = 64 << 10, 4 * bufferSize
+)
 
 var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 
@@ -127,6 +131,7 @@ func (s *streams) start(cmd wire.Command, tasks *sync.WaitGroup) {
 	case open:
 	case s.stdin != nil:
 		tasks.Go(func() {
+			enlargePipe(s.stdin)
 			_ = copyStream(s.stdin, cmd.Stdin)
 			_ = s.stdin.Close()
 		})
@@ -146,6 +151,14 @@ func (s *streams) finish() {
 	}
 }
 
+// enlargePipe lets the agent and a command wake each other less often. It does nothing to a terminal.
+func enlargePipe(f *os.File) {
+	_ = control(f, func(fd int) error {
+		_, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, largePipeSize)
+		return err
+	})
+}
+
 // copyStream is io.Copy with a pooled buffer, and with no shortcut that would allocate another.
 func copyStream(w io.Writer, r io.Reader) error {
 	buf := buffers.Get().(*[bufferSize]byte)
@@ -158,6 +171,7 @@ func copyStream(w io.Writer, r io.Reader) error {
 type output struct {
 	from      *os.File
 	to        io.Writer
+	busy      bool          // the command has filled its pipe once
 	delivered chan struct{} // closed after the last write to to
 }
 
@@ -167,6 +181,10 @@ func newOutput(from *os.File, to io.Writer) *output {
 
 // Write drops everything once the reader has gone away, for the command has to go on.
 func (o *output) Write(p []byte) (int, error) {
+	if !o.busy && len(p) >= usualPipeSize {
+		o.busy = true
+		enlargePipe(o.from)
+	}
 	if _, err := o.to.Write(p); err != nil {
 		o.to = io.Discard
 	}

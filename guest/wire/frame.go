@@ -120,6 +120,15 @@ func (f *framer) send(k kind, payload []byte) error {
 	return err
 }
 
+// sendEmpty sends n frames that have no payload.
+func (f *framer) sendEmpty(k kind, n int) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	header := [headerSize]byte{version, byte(k)}
+	_, err := f.w.Write(slices.Repeat(header[:], n))
+	return err
+}
+
 // receive returns the next frame, whose payload is valid until the next call.
 func (f *framer) receive() (kind, []byte, error) {
 	if err := f.fill(f.header[:]); err != nil {

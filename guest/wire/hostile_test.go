@@ -230,6 +230,23 @@ func TestInputIsTakenUpToItsWindow(t *testing.T) {
 	}
 }
 
+func TestTheWindowGrowsOnlyAsInputIsRead(t *testing.T) {
+	var credits bytes.Buffer
+	in, sent := newInputBuffer(newFramer(&credits)), 0
+	allowed := func() int { return inputWindow + credits.Len()/headerSize*creditStep - sent }
+	for ; sent < 4*MaxInputWindow; sent += maxChunk {
+		if err := in.put(make([]byte, maxChunk)); err != nil || allowed() < maxChunk {
+			t.Fatalf("after %d bytes, %d more are allowed: %v", sent, allowed(), err)
+		}
+		if _, err := io.ReadFull(in, make([]byte, maxChunk)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if n := allowed(); n <= MaxInputWindow/2 || n > MaxInputWindow || in.put(make([]byte, n)) != nil {
+		t.Errorf("%d bytes are allowed, in a window of %d", n, in.window)
+	}
+}
+
 func TestPrintableKeepsALineUpToItsLimit(t *testing.T) {
 	capped.Guard(t)
 	line := strings.Repeat("a", maxLabel)

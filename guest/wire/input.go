@@ -10,8 +10,10 @@ import (
 )
 
 const (
-	// inputWindow is how much input may be on its way to the guest or unread in it.
+	// inputWindow is how much input may at first be on its way to the guest or unread in it.
 	inputWindow = 256 << 10
+	// MaxInputWindow is what the window grows to as input is read. The host then wakes the guest less often.
+	MaxInputWindow = 1 << 20
 	// creditStep is what one credit frame is worth.
 	creditStep = inputWindow / 4
 )
@@ -76,17 +78,18 @@ func (x *exchange) sendInput(credit *credit) {
 
 // An inputBuffer holds a call's input in the guest, and returns credit as it is read.
 type inputBuffer struct {
-	frames   *framer
-	consumed int // since the last credit; the reader's own
+	frames *framer
 
-	mu      sync.Mutex
-	changed sync.Cond
-	buf     bytes.Buffer // guarded by mu
-	err     error        // guarded by mu; what follows buf
+	mu       sync.Mutex
+	changed  sync.Cond
+	buf      bytes.Buffer // guarded by mu
+	window   int          // guarded by mu
+	consumed int          // guarded by mu; since the last credit
+	err      error        // guarded by mu; what follows buf
 }
 
 func newInputBuffer(frames *framer) *inputBuffer {
-	in := &inputBuffer{frames: frames}
+	in := &inputBuffer{frames: frames, window: inputWindow}
 	in.changed.L = &in.mu
 	return in
 }
@@ -94,7 +97,7 @@ func newInputBuffer(frames *framer) *inputBuffer {
 func (in *inputBuffer) put(p []byte) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.buf.Len()+len(p) > inputWindow {
+	if in.buf.Len()+len(p) > in.window {
 		return fmt.Errorf("%w: input beyond its credit", ErrProtocol)
 	}
 	in.buf.Write(p)
@@ -114,10 +117,23 @@ func (in *inputBuffer) end(err error) {
 
 func (in *inputBuffer) Read(p []byte) (int, error) {
 	n, err := in.take(p)
-	for in.consumed += n; in.consumed >= creditStep; in.consumed -= creditStep {
-		_ = in.frames.send(kindCredit, nil) // a broken connection ends the input
+	if credits := in.consume(n); credits > 0 {
+		_ = in.frames.sendEmpty(kindCredit, credits) // a broken connection ends the input
 	}
 	return n, err
+}
+
+// consume returns the number of credits that are due. It saves them up for a quarter of the window.
+func (in *inputBuffer) consume(n int) (credits int) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.consumed += n; in.consumed < in.window/4 {
+		return 0
+	}
+	freed := in.consumed / creditStep * creditStep
+	growth := min(freed, MaxInputWindow-in.window)
+	in.consumed, in.window = in.consumed-freed, in.window+growth
+	return (freed + growth) / creditStep
 }
 
 func (in *inputBuffer) take(p []byte) (int, error) {

@@ -131,6 +131,7 @@ func newHTTP(secure *tls.Config, dial func(ctx context.Context, network, address
 			TLSHandshakeTimeout:   connectTimeout,
 			MaxIdleConnsPerHost:   idleConnections,
 			IdleConnTimeout:       idleTimeout,
+			WriteBufferSize:       64 << 10, // holds a chunk of an upload with its framing, which else takes three writes
 			DisableCompression:    true,
 			ExpectContinueTimeout: time.Minute,
 		},
