@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strconv"
+	"strings"
 
 	"github.com/ramify-vmm/ramify/vmm"
 	"github.com/ramify-vmm/ramify/vmm/api"
@@ -121,9 +123,14 @@ func streamFeatures(ctx context.Context, f *featureRun, n int) {
 	f.time("exec, input", viaClient, func() error {
 		return only(c.Exec(ctx, f.vm, client.Command{Args: []string{"dd", "of=/dev/null", "bs=1M"}, Stdin: bytes.NewReader(data)}))
 	})
-	f.time("exec, collected output", viaClient, func() error {
-		return only(c.Output(ctx, f.vm, api.ExecRequest{Args: []string{"cat", "/large"}, TimeoutSecs: commandTimeoutSecs}))
+	f.do(func() error {
+		return c.WriteFile(ctx, f.vm, "/text", strings.NewReader(hex.Dump(data[:len(data)/4])[:len(data)]))
 	})
+	for kind, file := range map[string]string{"text": "/text", "random bytes": "/large"} {
+		f.time("exec, collected output of "+kind, viaClient, func() error {
+			return only(c.Output(ctx, f.vm, api.ExecRequest{Args: []string{"cat", file}, TimeoutSecs: commandTimeoutSecs}))
+		})
+	}
 	f.time("a job's output", viaClient, func() error {
 		job, err := c.StartJob(ctx, f.vm, api.JobRequest{Args: []string{"cat", "/large"}})
 		if err != nil {
@@ -131,7 +138,7 @@ func streamFeatures(ctx context.Context, f *featureRun, n int) {
 		}
 		return c.JobOutput(ctx, f.vm, job.ID, io.Discard, true)
 	})
-	f.do(func() error { return only(testVM{f.s, f.vm, true}.do(ctx, "rm", "/large")) })
+	f.do(func() error { return only(testVM{f.s, f.vm, true}.do(ctx, "rm", "/large", "/text")) })
 }
 
 func treeFeatures(ctx context.Context, f *featureRun, n int) {

@@ -20,7 +20,7 @@ func Encode(v any) []byte {
 	rest := bytes.TrimSuffix(data.Bytes(), []byte("\n"))
 
 	var escaped []byte
-	for i := bytes.IndexFunc(rest, needsEscape); i >= 0; i = bytes.IndexFunc(rest, needsEscape) {
+	for i := indexEscape(rest); i >= 0; i = indexEscape(rest) {
 		r, size := utf8.DecodeRune(rest[i:])
 		escaped, rest = fmt.Appendf(append(escaped, rest[:i]...), `\u%04x`, r), rest[i+size:]
 	}
@@ -30,7 +30,14 @@ func Encode(v any) []byte {
 	return append(escaped, rest...)
 }
 
-// needsEscape is true of the control codes that encoding/json leaves as they are.
-func needsEscape(r rune) bool {
-	return r >= unicode.MaxASCII && r != utf8.RuneError && wire.Unprintable(r) != ""
+// indexEscape finds the first of the control codes that encoding/json leaves as they are, or returns -1.
+func indexEscape(text []byte) int {
+	for i, b := range text {
+		if b >= unicode.MaxASCII && utf8.RuneStart(b) {
+			if r, _ := utf8.DecodeRune(text[i:]); r != utf8.RuneError && wire.Unprintable(r) != "" {
+				return i
+			}
+		}
+	}
+	return -1
 }
