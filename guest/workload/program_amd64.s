@@ -71,13 +71,17 @@
 	JNE  loop
 
 // ADD_TO_SUMS adds r to each copy of the checksum. Like the macro after it, it
-// takes the names of its labels from its caller.
+// takes the names of its labels from its caller. Some processors take 100 ns to
+// switch between SSE and AVX instructions, so each branch keeps to one kind.
 #define ADD_TO_SUMS(r, done) \
 	ADDQ         r, SUM;                   \
+	TESTQ        HAS_AVX, HAS_AVX;         \
+	JNE          4(PC);                    \
 	MOVQ         r, X0;                    \
 	PADDQ        X0, SUM_XMM;              \
-	TESTQ        HAS_AVX, HAS_AVX;         \
-	JEQ          done;                     \
+	JMP          done;                     \
+	VMOVQ        r, X0;                    \
+	VPADDQ       X0, SUM_XMM, SUM_XMM;     \
 	VEXTRACTF128 $1, SUM_YMM, X3;          \
 	VPADDQ       X0, X3, X3;               \
 	VINSERTF128  $1, X3, SUM_YMM, SUM_YMM; \

@@ -102,7 +102,7 @@ func (m *memoryRun) bootAndBranch(ctx context.Context) error {
 		return err
 	}
 	source := testVM{s: m.s, id: id}
-	if err := m.time(ctx, bootedWrite, ours, source.do, memoryRange{bytes: m.InUse}.touch()...); err != nil {
+	if err := cmp.Or(m.s.rest(ctx), m.time(ctx, bootedWrite, ours, source.do, memoryRange{bytes: m.InUse}.touch()...)); err != nil {
 		return err
 	}
 	digest, err := source.digest(ctx)
