@@ -1,6 +1,7 @@
 package vmm
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"testing"
@@ -60,6 +61,30 @@ func TestEachRunOfAResetLoopStartsFromTheSnapshot(t *testing.T) {
 			t.Error("the guest has not gone on from the snapshot")
 		}
 		must(t, child.Close())
+	}
+}
+
+func TestAResetLoopUndoesWritesToTheDisk(t *testing.T) {
+	source := newTestMachine(t, Config{Memory: 64 << 20})
+	source.bootWorkload("spin", fileWith(t, bytes.Repeat([]byte("a"), 1<<20)))
+	s, _ := source.snapshot(SnapshotOptions{})
+	must(t, source.Close())
+	var loop ResetLoop
+	m, _ := loopMachine(t, Config{Memory: 64 << 20}, func(error) {})
+	write, discard := func() error { _, err := m.disk.WriteAt([]byte("b"), 0); return err }, func() error { return m.disk.Zero(0, 4096) }
+	steps, seen := []func() error{nil, write, nil, nil, discard, write}, ""
+	must(t, loop.Run(testContext(t), m, s, func() bool {
+		var first [1]byte
+		_, err := m.disk.ReadAt(first[:], 0)
+		if seen += string(first[:]); err != nil || len(seen) > len(steps) {
+			return false
+		}
+		go loop.Reset()
+		step := steps[len(seen)-1]
+		return step == nil || step() == nil
+	}))
+	if seen != "aaaaaaa" {
+		t.Errorf("the runs found %q at the start of the disk", seen)
 	}
 }
 

@@ -58,6 +58,7 @@ type restorer struct {
 	overlay  *cow.Overlay
 	protect  dirtylog.Protection
 	stale    *dirtylog.Set // empty between restores
+	repeated bool          // it has restored before, and has held the machine's lock since
 }
 
 func newRestorer(m *Machine, s *snapshot.Snapshot) (r *restorer, err error) {
@@ -141,11 +142,15 @@ func (r *restorer) restore() error {
 	if err := m.mem.As("rollback").Alone(func(mem *dirtylog.Memory) error { return r.restoreMemory(mem, s) }); err != nil {
 		return err
 	}
-	m.setBase(s.Clone())
-	m.workload = s.Info().Workload
-	m.kind = guestkind.Of(m.workload)
-	m.dirtyDisk = m.disk.Reset(s, r.overlay)
-	m.modules.set(s.Modules())
+	// A new disk takes several bitmaps of its size, which a loop's next run needs only if the last has written.
+	if !r.repeated || m.dirtyDisk.Count() > 0 {
+		m.setBase(s.Clone())
+		m.workload = s.Info().Workload
+		m.kind = guestkind.Of(m.workload)
+		m.dirtyDisk = m.disk.Reset(s, r.overlay)
+		m.modules.set(s.Modules())
+	}
+	r.repeated = true
 	if err := m.cpus.Load(state.cpus); err != nil {
 		return err
 	}
