@@ -44,7 +44,7 @@ tagged = $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*$(1)'
 LINUX = $(call tagged,linuxguest)
 OUTSIDE = $(call tagged,outside)
 
-.PHONY: build kube dist race demo test test-unit test-kvm test-linux test-e2e test-intel test-fuzz test-outside lint soak soak-intel mutate fuzz bench clean emuexec build-setup test-setup
+.PHONY: build kube dist race demo test test-unit test-kvm test-linux test-e2e test-intel test-fuzz test-outside lint soak soak-main soak-intel mutate fuzz bench clean emuexec build-setup test-setup
 
 build: build-setup
 	go build -o bin/ ./cmd/...
@@ -94,7 +94,10 @@ test-outside: test-setup kube
 	@.ci/setup outside
 	$(if $(OUTSIDE),$(GOTEST) -p 1 -tags outside $(OUTSIDE))
 
-soak: test-setup
+soak:
+	@$(MAKE) --no-print-directory -j2 soak-main soak-intel
+
+soak-main: test-setup
 	$(SOAK) $(ON_RING3) -tags soak -run Soak -skip SoakLinux ./tests/faults ./tests/soak
 	$(SOAK) $(ON_RING3) -run TestModel ./vmm -rapid.checks 300 -rapid.seed 0
 	$(SOAK) -tags soak -run Soak ./tests/migrate
@@ -105,7 +108,6 @@ soak: test-setup
 	$(SOAK) ./tests/sandbox -run POSIX -slow-posix
 	tests/upgrade/run
 	tests/install/run
-	tests/intel/soak
 
 soak-intel: test-setup
 	tests/intel/soak $(VARIANTS)
