@@ -24,7 +24,7 @@ import (
 func (s *Service) Suspend(ctx context.Context, ref string, req api.SuspendRequest, forget bool) (api.Branch, error) {
 	return withVM(ctx, s, ref, func(ctx context.Context, v *vm) (b api.Branch, err error) {
 		mayReplace, movable := ownedBy(v.Read()), false
-		claim, err := s.cfg.Catalog.Claim(cmp.Or(req.Tag, v.defaultTag()), func(tag snapshot.Tag) bool {
+		claim, err := s.cfg.Catalog.Claim(cmp.Or(req.Tag, s.cfg.defaultTag(v.Read())), func(tag snapshot.Tag) bool {
 			// The tag may still have the name that its VM has given up.
 			movable = req.Tag == "" && !mayReplace(tag) && s.HoldsVM(tag) && !s.cfg.Catalog.IsReferredTo(tag.Name) && catalog.MetaOf(tag).Name == tag.Name
 			return movable || mayReplace(tag)
@@ -54,11 +54,11 @@ type suspension struct {
 }
 
 // defaultTag is where a VM is suspended to, if no tag is given.
-func (v *vm) defaultTag() string {
-	if owner := v.Read().Owner; owner != "" {
-		return v.s.cfg.OwnerTag(owner)
+func (c *Config) defaultTag(r record.Record) string {
+	if r.Owner != "" {
+		return c.OwnerTag(r.Owner)
 	}
-	return v.name()
+	return r.Name
 }
 
 // ownedBy says whether a tag is an earlier suspension of this very VM, so that
@@ -181,7 +181,7 @@ func (r *run) unpause() {
 func (r *run) autoSuspend(ctx context.Context, reason string, progress events.Progress) (tag string, err error) {
 	var claim *catalog.Claim
 	if err := while(ctx, r.life, func(ctx context.Context) (err error) {
-		claim, err = r.s.cfg.Catalog.Await(ctx, r.defaultTag())
+		claim, err = r.s.cfg.Catalog.Await(ctx, r.s.cfg.defaultTag(r.Read()))
 		return err
 	}); err != nil {
 		return "", err
