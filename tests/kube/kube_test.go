@@ -201,7 +201,10 @@ func nothingIsLostOrStartedTwice(c *cluster) {
 	setReady("Unknown")
 	c.awaitSaid("default", "w", "NodeLost")
 	c.kubectl("delete", "pods", "--all")
-	c.fails("is Lost", "", "ramify", "exec", "w", "--", "sum")
+	grants := strings.Count(n.Log(), "/access ")
+	if c.fails("is Lost", "", "ramify", "exec", "w", "--", "sum"); strings.Count(n.Log(), "/access ") != grants {
+		c.Error("the node has taken a grant that the cluster refuses")
+	}
 	setReady("True")
 	wantSame("the loss of its node")
 

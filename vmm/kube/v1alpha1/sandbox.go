@@ -188,3 +188,6 @@ func (s *Sandbox) PlaceholderName(ahead int32) string {
 
 // IsOver reports whether its guest will not run again.
 func (s *Sandbox) IsOver() bool { return s.Status.Phase == Stopped || s.Status.Phase == Failed }
+
+// HasVM reports whether its node can act on it. If so that node responds to its Grants and Snapshots, and if not the cluster's controller.
+func (s *Sandbox) HasVM() bool { return s.Status.VM != "" && s.Status.Phase != Lost }

@@ -75,7 +75,7 @@ func (c controller) whyUnusable(ctx context.Context, namespace string, name v1al
 	case err != nil:
 	case s == nil:
 		reason, message = "SandboxNotFound", "there is no Sandbox "+string(name)+" in the namespace "+namespace
-	case s.Status.VM == "" || s.Status.Phase == v1alpha1.Lost:
+	case !s.HasVM():
 		reason, message = "SandboxNotRunning", "the Sandbox "+s.Name+" is "+string(s.Status.Phase)
 	}
 	return s, reason, message, err

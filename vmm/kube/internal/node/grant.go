@@ -11,7 +11,7 @@ import (
 // grant has the daemon take a token for a sandbox that is here. The API server has decided who may ask for that.
 func (c *controller) grant(ctx context.Context, g *v1alpha1.Grant) error {
 	s, err := status.Find[v1alpha1.Sandbox](ctx, c, g.Namespace, string(g.Spec.Sandbox))
-	if s == nil || s.Status.Node != c.Name || s.Status.VM == "" || g.Status.Decided || g.TimeLeft() <= 0 {
+	if s == nil || s.Status.Node != c.Name || !s.HasVM() || g.Status.Decided || g.TimeLeft() <= 0 {
 		return err
 	}
 	here, err := c.target(ctx, c.Name)

@@ -22,7 +22,7 @@ func tagOf(s *v1alpha1.Snapshot) string { return tagPrefix + string(s.UID) }
 // snapshot takes and pushes a Snapshot of a sandbox that is here. Its tag stays, so the node need not pull it.
 func (c *controller) snapshot(ctx context.Context, s *v1alpha1.Snapshot) error {
 	source, err := status.Find[v1alpha1.Sandbox](ctx, c, s.Namespace, string(s.Spec.Sandbox))
-	if source == nil || source.Status.Node != c.Name || source.Status.VM == "" || s.Status.Reference != "" {
+	if source == nil || source.Status.Node != c.Name || !source.HasVM() || s.Status.Reference != "" {
 		return err
 	} else if c.Repository == "" {
 		return c.NotReady(ctx, s, "NoRepository", "the cluster has no registry for snapshots; its operator sets snapshots.repository in the chart")
