@@ -99,6 +99,7 @@ func runHost() error {
 	}
 	// Closing them would have the kernel patch itself after all.
 	defer runtime.KeepAlive(pins)
+	pinCgroups()
 	// The server inherits its CPUs from the thread that starts it.
 	runtime.LockOSThread()
 	if err := startCPUs(); err != nil {

@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -100,6 +102,8 @@ func runOrder(ctx context.Context, in Inside, c net.Conn, order, arg string) err
 		return os.Remove(path)
 	case "orphan":
 		return leaveOrphan()
+	case "limits":
+		return flipCPULimit()
 	case "crash":
 		panic(arg)
 	}
@@ -133,6 +137,28 @@ func printFacts(w io.Writer, vm *kvm.VM, cpu *kvm.VCPU) error {
 		Now: time.Now(), ClockSource: strings.TrimSpace(string(source)), TSCKHz: khz,
 		MasterClock: clock.Flags&kvm.ClockHostTSC != 0, Descriptors: limit.Cur, UsesCPU0: cpus.IsSet(0),
 	})
+}
+
+// flipCPULimit sets and lifts a limit while the other CPUs are in the scheduler, which crashes a kernel that patches itself for it.
+func flipCPULimit() error {
+	var (
+		done     atomic.Bool
+		sleepers sync.WaitGroup
+	)
+	for range 2 {
+		sleepers.Go(func() {
+			for !done.Load() {
+				_ = unix.Nanosleep(&unix.Timespec{Nsec: 50_000}, nil)
+			}
+		})
+	}
+	err := errors.Join(os.WriteFile("/sys/fs/cgroup/cgroup.subtree_control", []byte("+cpu"), 0), os.Mkdir("/sys/fs/cgroup/test", 0o755))
+	for i := 0; i < 4000 && err == nil; i++ {
+		err = os.WriteFile("/sys/fs/cgroup/test/cpu.max", []byte([]string{"50000", "max"}[i%2]), 0)
+	}
+	done.Store(true)
+	sleepers.Wait()
+	return err
 }
 
 // leaveOrphan fails unless a child's status reaches os/exec and the child's orphan is reaped.

@@ -15,7 +15,7 @@ import (
 //
 // A CPU that translates code while another writes it may keep the stale translation. The kernel patches its own code
 // through a breakpoint, so it dies on a breakpoint that is no longer there. The host therefore boots on one CPU, pins the
-// code that KVM would patch later, and only then starts the other CPUs.
+// code that KVM and cgroups would patch later, and only then starts the other CPUs.
 //
 // Whenever any CPU loads its FPU state, QEMU clears a flag of CPU 0's without a lock (cpu_clear_ignne). That can undo a
 // change to the same word, which also says whether nested paging is on, and a guest then runs in the host's memory. So the
@@ -66,6 +66,14 @@ func disableAPIC(cpu *kvm.VCPU) error {
 	}
 	s.APICBase &^= globalEnable
 	return cpu.SetSregs(&s)
+}
+
+// pinCgroups leaves an empty cgroup with limits, since the first and the last such one flip static keys in the scheduler and
+// in the allocators. A kernel that lacks these controllers has none of those keys.
+func pinCgroups() {
+	_ = os.WriteFile("/sys/fs/cgroup/cgroup.subtree_control", []byte("+cpu +memory"), 0)
+	_ = os.Mkdir("/sys/fs/cgroup/pinned", 0o755)
+	_ = os.WriteFile("/sys/fs/cgroup/pinned/cpu.max", []byte("100000"), 0)
 }
 
 // startCPUs brings up every CPU but the first, and confines the calling thread and its future children to those.

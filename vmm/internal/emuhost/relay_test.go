@@ -152,6 +152,7 @@ func TestLifeOfADisk(t *testing.T) {
 		expectContent(t, order(t, h.socket, "read", "synced"), content)
 		expectContent(t, order(t, h.socket, "orphan", ""), nil)
 		expectContent(t, order(t, h.socket, "race", ""), nil)
+		expectContent(t, order(t, h.socket, "limits", ""), nil)
 		full := diskUsage(t, o.Dir)
 		expectContent(t, order(t, h.socket, "remove", "synced"), nil)
 		must(t, h.shutDown())
