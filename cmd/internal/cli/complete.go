@@ -76,7 +76,7 @@ func placeholder(cmd *cobra.Command, i int) (kind string, repeats bool) {
 		if kind, repeats = strings.CutSuffix(word, "..."); at != i && !repeats {
 			continue
 		}
-		if kind == "NAME" && cmd.Name() == "rm" {
+		if kind, _, _ = strings.Cut(kind, "|"); kind == "NAME" && cmd.Name() == "rm" {
 			kind = strings.ToUpper(cmd.Parent().Name())
 		}
 		return kind, repeats

@@ -22,6 +22,7 @@ func TestNamesAreCompleted(t *testing.T) {
 		"exec web -- ":     ":4",
 		"rm web ":          "db worker :4",
 		"rollback web ":    "t1 :4",
+		"resume ":          "t1 :4",
 		"snapshot verify ": "t1 :4",
 		"boot ":            "base busybox mine python :4",
 		"image rm ":        "mine :4",
