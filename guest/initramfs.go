@@ -72,11 +72,11 @@ func agentInitramfs(ctx context.Context, k *Kernel, files map[string]string) (st
 // KernelOfRelease finds the modules of a kernel that is known only by its [KernelRelease], for
 // [AgentInitramfs] and [Modules]. If this machine has none, the kernel must have its drivers built in.
 func KernelOfRelease(ctx context.Context, release string) *Kernel {
-	if !wholeRelease.MatchString(release) {
+	if !isRelease(release) {
 		return &Kernel{}
 	}
 	own := &Kernel{Version: release, modules: modulesUnder(release, systemRoot)}
-	if own.modules == "" && packagedRelease.MatchString(release) || os.Getenv(kernelVariable) != "" {
+	if own.modules == "" && isPackaged(release) || os.Getenv(kernelVariable) != "" {
 		if k, err := FindKernel(ctx, nil); err == nil && k.Version == release {
 			return k
 		}

@@ -7,11 +7,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"golang.org/x/sys/unix"
 
@@ -135,10 +135,8 @@ func fingerprint(path string) string {
 	return fmt.Sprintf("%x-%x", info.Size(), info.ModTime().UnixNano())
 }
 
-var digits = regexp.MustCompile(`\d+`)
-
 func numbersIn(release string) (numbers []int) {
-	for _, text := range digits.FindAllString(release, -1) {
+	for _, text := range strings.FieldsFunc(release, func(r rune) bool { return !unicode.IsDigit(r) }) {
 		n, _ := strconv.Atoi(text) // one that is too large becomes the largest
 		numbers = append(numbers, n)
 	}

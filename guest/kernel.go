@@ -9,14 +9,15 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"strings"
+	"unicode"
 
 	"github.com/ramify-vmm/ramify/guest/internal/apt"
 	"github.com/ramify-vmm/ramify/guest/internal/bzimage"
 	"github.com/ramify-vmm/ramify/guest/internal/cache"
 	"github.com/ramify-vmm/ramify/guest/internal/kmod"
 	"github.com/ramify-vmm/ramify/guest/internal/modprobe"
+	"github.com/ramify-vmm/ramify/guest/internal/rootfs"
 )
 
 // A Kernel is a distribution's kernel, unpacked.
@@ -35,15 +36,21 @@ var kernelPackages = []string{
 	"linux-image-virtual-hwe-22.04", "linux-image-virtual",
 }
 
-var (
-	// kernelPart matches the packages that hold one release's kernel or modules. The other
-	// dependencies of kernelPackages are the tools that install a kernel on a host.
-	kernelPart = regexp.MustCompile(`^linux-(?:base|binary|image|modules)-(?:unsigned-)?(\d.*)`)
-	// packagedRelease matches the releases that kernelPackages stand for.
-	packagedRelease = regexp.MustCompile(`-(cloud-amd64|generic)$`)
-	// debianFamily matches the os-release file of Debian, Ubuntu and their derivatives.
-	debianFamily = regexp.MustCompile(`(?m)^ID(_LIKE)?=.*\b(debian|ubuntu)\b`)
-)
+// isPackaged reports whether kernelPackages stand for releases of this kind.
+func isPackaged(release string) bool {
+	return strings.HasSuffix(release, "-cloud-amd64") || strings.HasSuffix(release, "-generic")
+}
+
+// kernelPart reports whether a package holds one release's kernel or modules. The other
+// dependencies of kernelPackages are the tools that install a kernel on a host.
+func kernelPart(name string) (release string, ok bool) {
+	for _, prefix := range []string{"linux-base-", "linux-binary-", "linux-image-", "linux-modules-"} {
+		if rest, found := strings.CutPrefix(name, prefix); found {
+			release = strings.TrimPrefix(rest, "unsigned-")
+		}
+	}
+	return release, strings.IndexFunc(release, unicode.IsDigit) == 0
+}
 
 const (
 	kernelVariable = "RAMIFY_KERNEL"
@@ -126,7 +133,7 @@ func KernelSource() (string, error) {
 // canFetchKernel also looks at the distribution, since others offer apt as a tool with no sources.
 func canFetchKernel() bool {
 	release, _ := os.ReadFile(filepath.Join(systemRoot, "etc/os-release"))
-	return debianFamily.Match(release) && apt.Installed()
+	return rootfs.IsDebianFamily(string(release)) && apt.Installed()
 }
 
 func installedBucket(kernels cache.Bucket) cache.Bucket {
@@ -217,8 +224,8 @@ func downloadKernel(ctx context.Context, dir string, progress func(string)) ([]s
 	}
 	var parts []string
 	for _, name := range packages {
-		if match := kernelPart.FindStringSubmatch(name); match != nil {
-			if err := checkRelease(name, match[1]); err != nil {
+		if release, ok := kernelPart(name); ok {
+			if err := checkRelease(name, release); err != nil {
 				return nil, err
 			}
 			parts = append(parts, name)

@@ -5,19 +5,19 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"io"
-	"regexp"
+	"strings"
+	"unicode"
 )
 
 // A release becomes part of paths. uname(2) has room for 64 bytes.
 const (
-	maxRelease     = 64
-	releasePattern = `^(\d[\w.+~-]{0,63})`
+	maxRelease        = 64
+	releaseCharacters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.+~-"
 )
 
-var (
-	wholeRelease   = regexp.MustCompile(releasePattern + `$`)
-	leadingRelease = regexp.MustCompile(releasePattern + ` `)
-)
+func isRelease(text string) bool {
+	return text != "" && len(text) <= maxRelease && unicode.IsDigit(rune(text[0])) && strings.Trim(text, releaseCharacters) == ""
+}
 
 // KernelRelease returns what uname -r will print under a kernel, given as a
 // bzImage or an ELF file. It is empty if the file does not say.
@@ -55,5 +55,8 @@ func releaseInBanner(kernel io.ReaderAt) string {
 }
 
 func releaseAt(text []byte) string {
-	return string(bytes.TrimSuffix(leadingRelease.Find(text), []byte(" ")))
+	if word, _, ended := bytes.Cut(text, []byte(" ")); ended && isRelease(string(word)) {
+		return string(word)
+	}
+	return ""
 }

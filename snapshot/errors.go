@@ -3,7 +3,6 @@ package snapshot
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 )
 
@@ -34,12 +33,12 @@ func (e *DamageError) Error() string {
 
 func (e *DamageError) Unwrap() error { return e.Err }
 
-var namePattern = regexp.MustCompile(`^[A-Za-z0-9_-][A-Za-z0-9_.-]*$`)
+const nameCharacters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-"
 
 // CheckName reports whether a user may give name to a tag or an image. A store
 // also accepts such a name with a dot before it, for a program's own tags.
 func CheckName(name string) error {
-	if len(name) > 64 || !namePattern.MatchString(name) || strings.Contains(name, "..") {
+	if name == "" || len(name) > 64 || name[0] == '.' || strings.Trim(name, nameCharacters) != "" || strings.Contains(name, "..") {
 		return fmt.Errorf("the name %.80q is not allowed: use 1 to 64 letters, digits, '_', '-' and single dots, with no dot first", name)
 	}
 	return nil

@@ -7,13 +7,18 @@ package size
 import (
 	"fmt"
 	"math/big"
-	"regexp"
 	"strconv"
 	"strings"
 )
 
-// syntax matches a sign, a decimal number and a unit, in lower case.
-var syntax = regexp.MustCompile(`^([+-]?)(\d+\.?\d*|\.\d+)\s*(b|[kmgt]i?b?)?$`)
+// shifts has the logarithm of each unit that may be typed, in lower case.
+var shifts = map[string]uint{
+	"b": 0, "": 20,
+	"k": 10, "ki": 10, "kb": 10, "kib": 10,
+	"m": 20, "mi": 20, "mb": 20, "mib": 20,
+	"g": 30, "gi": 30, "gb": 30, "gib": 30,
+	"t": 40, "ti": 40, "tb": 40, "tib": 40,
+}
 
 // maxText keeps the arithmetic short.
 const maxText = 64
@@ -35,28 +40,24 @@ func ParseOffset(s string) (int64, error) {
 	if len(s) > maxText {
 		return 0, fmt.Errorf("%.20q... is not a size: one has at most %d characters", s, maxText)
 	}
-	match := syntax.FindStringSubmatch(strings.ToLower(strings.TrimSpace(s)))
-	if match == nil {
+	text := strings.ToLower(strings.TrimSpace(s))
+	unit := strings.TrimLeft(text, "+-.0123456789")
+	shift, isUnit := shifts[strings.TrimSpace(unit)]
+	whole, fraction, _ := strings.Cut(strings.TrimSuffix(text, unit), ".")
+	// Exact arithmetic: a float64 would round sizes of more than 53 bits.
+	n, isNumber := new(big.Int).SetString(whole+fraction, 10)
+	if !isUnit || !isNumber || strings.ContainsAny(fraction, "+-") {
 		return 0, fmt.Errorf("%q is not a size: give a number and a unit (K, M, G or T), such as 512M or 1.5G", s)
 	}
-	sign, number, unit := match[1], match[2], match[3]
-	if unit == "" {
-		unit = "m"
+	if n.Sign() < 0 {
+		return 0, fmt.Errorf("size %q is negative: give a size such as 512M", s)
 	}
-
-	// Exact arithmetic: a float64 would round sizes of more than 53 bits.
-	whole, fraction, _ := strings.Cut(number, ".")
-	n, _ := new(big.Int).SetString(whole+fraction, 10)
-	n.Lsh(n, 10*uint(strings.IndexByte("bkmgt", unit[0])))
+	n.Lsh(n, shift)
 	scale := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(len(fraction))), nil)
 	if _, rest := n.QuoRem(n, scale, new(big.Int)); rest.Sign() > 0 {
 		n.Add(n, big.NewInt(1))
 	}
-
-	switch {
-	case sign == "-" && n.Sign() > 0:
-		return 0, fmt.Errorf("size %q is negative: give a size such as 512M", s)
-	case !n.IsInt64():
+	if !n.IsInt64() {
 		return 0, fmt.Errorf("size %q is too large: a number with no unit counts MiB, and the limit is 2^63 bytes", s)
 	}
 	return n.Int64(), nil

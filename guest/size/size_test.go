@@ -26,7 +26,7 @@ func TestParseRefuses(t *testing.T) {
 		"is zero":       {"0", "0.0G", "-0"},
 		"is negative":   {"-1", "-0.5G"},
 		"is too large":  {"8388608T", "9223372036854775808B", "99999999999999999999999"},
-		"is not a size": {"", " ", "G", ".", "1X", "1iB", "1e3", "0x10", "1,5G", "1.2.3", "1 2", "NaN", "1GG"},
+		"is not a size": {"", " ", "G", ".", "1X", "1iB", "1e3", "0x10", "1,5G", "1.2.3", "1 2", "-", "+-1", "1-2", ".+5", "NaN", "1GG"},
 	} {
 		for _, text := range texts {
 			if got, err := size.Parse(text); err == nil || !strings.Contains(err.Error(), want) {

@@ -110,7 +110,7 @@ func TestVMMImportsLittle(t *testing.T) {
 		var fine bool
 		switch q := all[path]; {
 		case q.Standard:
-			fine = q.under("net/netip") || !q.under("net", "runtime/cgo", "os/user", "os/signal", "os/exec", "flag", "testing")
+			fine = q.under("net/netip") || !q.under("net", "runtime/cgo", "os/user", "os/signal", "os/exec", "flag", "regexp", "testing")
 		case q.ours:
 			fine = q.under("kvm", "dirtylog", "snapshot", "devices", "guest/wire", "guest/size", "vmm/internal")
 		default:
@@ -122,11 +122,11 @@ func TestVMMImportsLittle(t *testing.T) {
 	}
 }
 
-// An embedder gets the files to boot from package guest.
-func TestGuestImportsNoNetworkStack(t *testing.T) {
+// An embedder gets the files to boot from package guest, and its program is to stay under 8 MB.
+func TestGuestImportsLittle(t *testing.T) {
 	_, all := packages(t)
 	for _, path := range all[module+"guest"].Deps {
-		if all[path].under("net/http", "crypto/tls", "github.com/google/go-containerregistry/pkg/v1/remote", "gvisor.dev", "github.com/spf13") {
+		if all[path].under("net/http", "crypto/tls", "regexp", "github.com/google/go-containerregistry/pkg/v1/remote", "gvisor.dev", "github.com/spf13") {
 			t.Errorf("importing guest pulls in %s", path)
 		}
 	}

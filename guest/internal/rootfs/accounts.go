@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 )
 
@@ -32,23 +31,33 @@ func (r *root) addAccounts(context.Context) error {
 	users += fmt.Sprintf("user:*:%d:%[1]d:user:/home/user:/bin/bash\n", userID)
 	groups = strings.Replace(groups, "\nsudo:*:27:\n", "\nsudo:*:27:user\n", 1) + fmt.Sprintf("user:*:%d:\n", userID)
 
-	// The groups are the name, the number, and the remaining fields.
-	row := regexp.MustCompile(`(?m)^([^:\n]+):[^:]*:(\d+):(.*)$`)
+	shadowed := func(row []string) string { return "x:" + row[2] + ":" + row[3] }
 	err := errors.Join(
 		r.add(
-			file("etc/passwd", row.ReplaceAllString(users, "$1:x:$2:$3")),
-			file("etc/group", row.ReplaceAllString(groups, "$1:x:$2:$3")),
+			file("etc/passwd", rewriteAccounts(users, shadowed)),
+			file("etc/group", rewriteAccounts(groups, shadowed)),
 			file("etc/subuid", "user:100000:65536\n"), file("etc/subgid", "user:100000:65536\n"),
 			file("etc/security/opasswd", "").withMode(0o600),
 			file("etc/sudoers", sudoers).withMode(0o440), file("etc/sudoers.d/user", sudoRules).withMode(0o440),
 		),
 		r.addAs(0, shadowGroup,
-			file("etc/shadow", row.ReplaceAllString(users, "$1:*:::::::")).withMode(0o640),
-			file("etc/gshadow", row.ReplaceAllString(groups, "$1:*::$3")).withMode(0o640),
+			file("etc/shadow", rewriteAccounts(users, func([]string) string { return "*:::::::" })).withMode(0o640),
+			file("etc/gshadow", rewriteAccounts(groups, func(row []string) string { return "*::" + row[3] })).withMode(0o640),
 		),
 		r.addAs(0, mailGroup, directory("var/mail", 0o2775)),
 	)
 	return errors.Join(err, r.addHome())
+}
+
+// rewriteAccounts replaces what follows the name in each line of a table.
+// A row is the name, the password, the number, and the remaining fields.
+func rewriteAccounts(table string, rest func(row []string) string) (text string) {
+	for line := range strings.SplitSeq(table, "\n") {
+		if row := strings.SplitN(line, ":", 4); len(row) == 4 {
+			text += row[0] + ":" + rest(row) + "\n"
+		}
+	}
+	return text
 }
 
 func (r *root) addHome() error {
@@ -78,12 +87,14 @@ func (r *root) setUpPAM(context.Context) error {
 			return err
 		}
 		kind := strings.TrimSuffix(name, "-noninteractive")
-		found := regexp.MustCompile(`(?im)^` + kind + `-Initial:\n\s+(.*\n)`).FindStringSubmatch(profile)
-		if found == nil {
+		_, rules, _ := strings.Cut(profile, "\n"+strings.ToUpper(kind[:1])+kind[1:]+"-Initial:\n")
+		rule, _, found := strings.Cut(strings.TrimLeft(rules, " \t"), "\n")
+		if !found {
 			return fmt.Errorf("PAM's profile unix has no rule for %s", kind)
 		}
+		rule += "\n"
 		// The primary block jumps over a rule that denies. A session has no such block of its own.
-		state, primary, additional := "Module: unix\n"+found[1], kind+"\t"+strings.Replace(found[1], "=end", "=1", 1), ""
+		state, primary, additional := "Module: unix\n"+rule, kind+"\t"+strings.Replace(rule, "=end", "=1", 1), ""
 		if kind == "session" {
 			const permit = "[default=1]\t\t\tpam_permit.so\n"
 			state, primary, additional = "Module: null\n"+permit+state, kind+"\t"+permit, primary

@@ -8,7 +8,6 @@ import (
 	"io"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -105,8 +104,15 @@ func (r *root) conffilesField(list string) (text string, _ error) {
 
 // addInterests registers a package for its triggers, such as the one that runs ldconfig.
 func (db database) addInterests(name, triggers string) {
-	for _, found := range regexp.MustCompile(`(?m)^\s*interest(?:-await|-(noawait))?\s+(\S+)`).FindAllStringSubmatch(triggers, -1) {
-		if trigger, who := found[2], path.Join(name, found[1])+"\n"; path.IsAbs(trigger) {
+	options := map[string]string{"interest": "", "interest-await": "", "interest-noawait": "/noawait"}
+	for line := range strings.Lines(triggers) {
+		var directive, trigger string
+		_, err := fmt.Sscan(line, &directive, &trigger)
+		option, isInterest := options[directive]
+		if err != nil || !isInterest {
+			continue
+		}
+		if who := name + option + "\n"; path.IsAbs(trigger) {
 			db.append("triggers/File", trigger+" "+who)
 		} else {
 			db.append("triggers/"+trigger, who)
@@ -116,8 +122,10 @@ func (db database) addInterests(name, triggers string) {
 
 // field returns the value of a line NAME: VALUE or NAME="VALUE", or "".
 func field(text, name string) string {
-	if found := regexp.MustCompile(`(?m)^` + name + `[:=] *"?([^"\n]*)`).FindStringSubmatch(text); found != nil {
-		return found[1]
+	for line := range strings.Lines(text) {
+		if value, found := strings.CutPrefix(line, name); found && strings.IndexAny(value, ":=") == 0 {
+			return strings.Trim(value[1:], " \"'\n")
+		}
 	}
 	return ""
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -38,6 +38,12 @@ func (r *root) addSources(context.Context) error {
 
 var freeComponents = map[string]string{"debian": "main", "ubuntu": "main universe"}
 
+// IsDebianFamily reports whether an os-release(5) file is that of Debian, Ubuntu or one of their derivatives.
+func IsDebianFamily(release string) bool {
+	names := strings.Fields(field(release, "ID") + " " + field(release, "ID_LIKE"))
+	return slices.Contains(names, "debian") || slices.Contains(names, "ubuntu")
+}
+
 // baseRelease reads os-release(5), in which a derivative names the release that it builds on.
 func baseRelease(release string) (vendor, suite string) {
 	for _, vendor := range []string{"ubuntu", "debian"} {
@@ -53,9 +59,14 @@ func baseRelease(release string) (vendor, suite string) {
 
 // archivesIn takes the addresses from apt's example of a sources file, in either format. Its suites may be out of date.
 func archivesIn(example string) (main, security string) {
-	for _, found := range regexp.MustCompile(`(?m)^(?:deb|URIs:)\s.*?(http\S+)`).FindAllStringSubmatch(example, -1) {
-		if main = cmp.Or(main, found[1]); strings.Contains(found[1], "security") {
-			security = found[1]
+	for line := range strings.Lines(example) {
+		words := strings.Fields(line)
+		i := slices.IndexFunc(words, func(word string) bool { return strings.HasPrefix(word, "http") })
+		if i < 0 || words[0] != "deb" && words[0] != "URIs:" {
+			continue
+		}
+		if main = cmp.Or(main, words[i]); strings.Contains(words[i], "security") {
+			security = words[i]
 		}
 	}
 	return main, cmp.Or(security, main)
