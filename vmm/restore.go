@@ -142,13 +142,15 @@ func (r *restorer) restore() error {
 	if err := m.mem.As("rollback").Alone(func(mem *dirtylog.Memory) error { return r.restoreMemory(mem, s) }); err != nil {
 		return err
 	}
-	// A new disk takes several bitmaps of its size, which a loop's next run needs only if the last has written.
-	if !r.repeated || m.dirtyDisk.Count() > 0 {
+	if !r.repeated {
 		m.setBase(s.Clone())
 		m.workload = s.Info().Workload
 		m.kind = guestkind.Of(m.workload)
-		m.dirtyDisk = m.disk.Reset(s, r.overlay)
 		m.modules.set(s.Modules())
+	}
+	// A new disk takes several bitmaps of its size, which a loop's next run needs only if the last has written.
+	if !r.repeated || m.dirtyDisk.Count() > 0 {
+		m.dirtyDisk = m.disk.Reset(s, r.overlay)
 	}
 	r.repeated = true
 	if err := m.cpus.Load(state.cpus); err != nil {
