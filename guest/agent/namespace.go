@@ -152,7 +152,7 @@ func (ns *pidNamespace) drops(s unix.Signal) bool {
 		return false
 	}
 	for _, set := range []string{"SigBlk", "SigIgn", "SigCgt"} {
-		if mask, err := strconv.ParseUint(statusField(ns.proc, set), 16, 64); err != nil || mask>>(s-1)&1 != 0 {
+		if mask, err := strconv.ParseUint(statusField(ns.proc, set), 16, 64); err != nil || mask>>uint(s-1)&1 != 0 {
 			return false
 		}
 	}
