@@ -49,8 +49,8 @@ type Snapshot struct {
 	DirtyPages  int `json:"dirty_pages"`
 	DirtyBlocks int `json:"dirty_blocks"`
 	Layers      int `json:"layers"`
-	// StoredBytes is the size of all that it reaches, OwnBytes of what no
-	// other tag reaches.
+	// StoredBytes is the size of all that it reaches, and OwnBytes the disk
+	// space of what no other tag reaches.
 	StoredBytes int64 `json:"stored_bytes"`
 	OwnBytes    int64 `json:"own_bytes"`
 }

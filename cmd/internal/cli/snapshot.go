@@ -97,7 +97,7 @@ func snapshotLsCommand(a *App) *cobra.Command {
 		Use:     "ls",
 		Aliases: []string{"list"},
 		Short:   "List the snapshots",
-		Long:    "List the snapshots. STORED is the size of all the data that a snapshot needs,\nand OWN is the part that no other tag shares.",
+		Long:    "List the snapshots. STORED is the size of all the data that a snapshot needs,\nand OWN is the disk space that no other tag shares. The status suspended marks\na snapshot that a VM was suspended to, also once that VM runs again.",
 		Example: "  ramify snapshot ls\n  ramify snapshot ls --tree",
 		Args:    Arity(0, 0),
 		RunE: a.WithDaemon(func(ctx context.Context, c *client.Client, _ []string) error {

@@ -1486,7 +1486,7 @@ components:
         dirty_blocks: {type: integer}
         layers: {type: integer}
         stored_bytes: {type: integer, format: int64, description: All that it reaches}
-        own_bytes: {type: integer, format: int64, description: What no other tag reaches}
+        own_bytes: {type: integer, format: int64, description: The disk space of what no other tag reaches}
     SnapshotDetail:
       allOf: [{$ref: "#/components/schemas/Snapshot"}]
       type: object
