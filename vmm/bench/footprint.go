@@ -14,6 +14,7 @@ import (
 
 	"github.com/ramify-vmm/ramify/dirtylog"
 	"github.com/ramify-vmm/ramify/guest/size"
+	"github.com/ramify-vmm/ramify/vmm/internal/osutil"
 )
 
 // The two measures of a footprint that each stand for all of it.
@@ -124,14 +125,11 @@ func (s *session) checkRoom(ctx context.Context, memory, space int64) error {
 	if have := status.MemoryAvailableBytes - status.MemoryReserveBytes; memory > have {
 		return noRoom{"memory", memory, have}
 	}
-	var fs unix.Statfs_t
-	if err := unix.Statfs(s.dir, &fs); err != nil {
-		return fmt.Errorf("find the free space in %s: %w", s.dir, err)
+	_, free, err := osutil.Space(s.dir)
+	if err == nil && space > free {
+		return noRoom{"space in " + filepath.Dir(s.dir), space, free}
 	}
-	if have := int64(fs.Bavail) * fs.Bsize; space > have {
-		return noRoom{"space in " + filepath.Dir(s.dir), space, have}
-	}
-	return nil
+	return err
 }
 
 // warmHost touches that much memory and frees it. A host that is a VM itself may give free

@@ -33,12 +33,12 @@ func (s *services) serveAPI(ctx context.Context, counts *metrics.Metrics, named 
 			VMs: s.vms, Guests: calls, Pools: s.pools, Launcher: s.launcher, Catalog: s.catalog, Transfers: s.transfers, Pulls: s.pulls, Images: s.images,
 			Store: s.store, History: s.history, Drain: &s.drain, Workspaces: s.workspaces, Secrets: s.secrets, Metrics: counts, Peers: s.peers, Feed: &s.feed, Log: s.cfg.log,
 			FileDiffs:    filediff.New(filediff.Config{VMs: s.vms, Launcher: s.launcher, Catalog: s.catalog, BranchPoints: s.branchPoints, Store: s.store, Drain: &s.drain}),
-			Housekeeping: &housekeeping.Service{VMs: s.vms, Pools: s.pools, Catalog: s.catalog, Images: s.images, Disks: s.disks, Store: s.store, Shared: s.peers.Shared},
+			Housekeeping: &housekeeping.Service{VMs: s.vms, Pools: s.pools, Catalog: s.catalog, Images: s.images, Disks: s.disks, Store: s.store, Shared: s.peers.Shared, Space: s.space},
 			Version:      s.cfg.Status.Version, Host: s.cfg.Status.Host, Status: status, Stop: stop,
 		}),
 		sandkiln.Dialect(sandkiln.Config{
 			Service: s.sandkiln, Guests: calls, Pools: s.pools, Images: s.images, History: s.history,
-			Status: status, Created: counts.Created, AuthEnabled: s.cfg.Guards[tcpListener].TokenDigest != nil,
+			Status: status, Space: s.space, Created: counts.Created, AuthEnabled: s.cfg.Guards[tcpListener].TokenDigest != nil,
 		}),
 	}
 	tasks := syncutil.NewTasks()

@@ -59,6 +59,6 @@ func serveInside(ctx context.Context, in emuhost.Inside) error {
 	}
 	return s.run(ctx, environment{
 		dir: in.Dir, store: filepath.Join(in.Dir, home.StoreName), host: in.Host, network: in.Network, listeners: in.Listeners, log: in.Log,
-		ready: func() error { return nil }, suspendAtExit: true,
+		outerFree: in.OuterFree, ready: func() error { return nil }, suspendAtExit: true,
 	})
 }

@@ -207,6 +207,7 @@ type environment struct {
 	listeners  map[string]net.Listener
 	log        io.Writer
 	ready      func() error
+	outerFree  func(context.Context) (int64, error) // set on the emulated host
 	// suspendAtExit is set where VMs cannot outlive the daemon.
 	suspendAtExit bool
 }
@@ -230,7 +231,7 @@ func (s startup) run(ctx context.Context, p environment) (err error) {
 		log.Warn("workers are not confined; run only guests and snapshots that you trust")
 	}
 	cfg := serviceConfig{
-		startup: s, dir: p.dir, storeDir: p.store, workerProgram: worker, host: p.host, network: p.network, log: log,
+		startup: s, dir: p.dir, storeDir: p.store, workerProgram: worker, host: p.host, network: p.network, outerFree: p.outerFree, log: log,
 		subscribers: []func(context.Context, events.Event){audit(newLogger(p.log, s.LogJSON, slog.LevelInfo)), counts.Observe},
 	}
 	cfg.cgroups, cfg.noCgroups = cgroup.Find()

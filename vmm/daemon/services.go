@@ -65,6 +65,7 @@ type serviceConfig struct {
 	dir, storeDir, workerProgram string
 	host                         hostio.Host
 	network                      hostio.Network
+	outerFree                    func(context.Context) (int64, error)
 	cgroups                      *cgroup.Tree
 	noCgroups                    error
 	log                          *slog.Logger

@@ -2,12 +2,14 @@ package daemon
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"os"
 	"runtime"
 	"slices"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
+	"github.com/ramify-vmm/ramify/vmm/internal/osutil"
 )
 
 func (s *services) maxSandboxes() int { return cmp.Or(s.cfg.MaxSandboxes, defaultMaxSandboxes) }
@@ -41,4 +43,13 @@ func (s *services) usage() (api.Usage, error) {
 		u.WarmSandboxes += p.Ready
 	}
 	return u, errors.Join(err, imagesErr)
+}
+
+// space measures the store's file system. On the emulated host the real one around it can fill up first.
+func (s *services) space(ctx context.Context) (total, free int64, err error) {
+	if total, free, err = osutil.Space(s.store.Dir); err != nil || s.cfg.outerFree == nil {
+		return total, free, err
+	}
+	outer, err := s.cfg.outerFree(ctx)
+	return total, min(free, outer), err
 }

@@ -87,6 +87,8 @@ func (b *bridge) handle(c *conn) {
 		}
 	case opTime:
 		serveTime(c)
+	case opFree:
+		serveFree(c, b.options.Dir)
 	case opDialTCP, opDialUDP, opResolve, opSearchNames, opAddresses, opListen, opAccept:
 		b.netProxy.serve(b.broken, b.options.Network, req, c)
 	case opResolveFolder, opResolveAllowedFolder, opStartFolderServer:

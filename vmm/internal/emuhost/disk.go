@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -47,11 +48,11 @@ func lockDir(dir string) (*os.File, error) {
 //
 // QEMU inherits a lock on the image. The QEMU of a relay that was killed takes a moment to die, and this waits for it.
 func openDisk(ctx context.Context, dir, seed string) (*os.File, error) {
-	var outer unix.Statfs_t
-	if err := unix.Statfs(dir, &outer); err != nil {
-		return nil, fmt.Errorf("measure the file system of %s: %w", dir, err)
+	_, free, err := osutil.Space(dir)
+	if err != nil {
+		return nil, err
 	}
-	balanceReserve(dir, outer.Bavail*uint64(outer.Frsize))
+	balanceReserve(dir, uint64(free))
 	path := filepath.Join(dir, DiskFile)
 	f, err := os.OpenFile(path, os.O_RDWR, 0)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -97,6 +98,25 @@ func format(ctx context.Context, f *os.File, seed string) error {
 		return fmt.Errorf("mke2fs: %w: %s", err, bytes.TrimSpace(out))
 	}
 	return nil
+}
+
+// outerFree asks the relay how much is free on the file system that holds the disk image.
+func (h remoteHost) outerFree(ctx context.Context) (int64, error) {
+	c, err := h.call(ctx, request{Op: opFree})
+	if err != nil {
+		return 0, err
+	}
+	defer c.Close()
+	free, err := readOutcome(c.conn, nil)
+	if err != nil {
+		return 0, c.explain(err)
+	}
+	return strconv.ParseInt(free, 10, 64)
+}
+
+func serveFree(c *conn, dir string) {
+	_, free, err := osutil.Space(dir)
+	_ = writeOutcome(c, strconv.FormatInt(free, 10), err) // it fails only when the caller has gone
 }
 
 // FindTool looks for a program on PATH, and then in the system directories that an ordinary user's PATH leaves out.

@@ -28,6 +28,7 @@ const (
 	opReady   operation = "ready"   // the server is about to serve
 	opFinish  operation = "finish"  // the server has returned; its outcome follows
 	opTime    operation = "time"    // the response to each byte is the wall clock
+	opFree    operation = "free"    // the outcome is the bytes that are free beside the disk image
 
 	// The methods of hostio.Host.
 	opPrepare   operation = "prepare"

@@ -18,6 +18,9 @@ type Inside struct {
 	Network   hostio.Network          // the relay's
 	Settings  []byte                  // the relay's
 	Log       io.Writer               // reaches the relay's
+
+	// OuterFree returns how many bytes the disk can still grow by. It is sparse, so its own file system does not know.
+	OuterFree func(context.Context) (int64, error)
 }
 
 // A server is the inner end of the channel.
@@ -60,6 +63,7 @@ func (s *server) run(port io.ReadWriteCloser) error {
 
 	inside := s.inside
 	inside.Host, inside.Network, inside.Settings = remoteHost{channel}, remoteNetwork{channel}, w.Settings
+	inside.OuterFree = remoteHost{channel}.outerFree
 	inside.Listeners = make(map[string]net.Listener)
 	listeners := make(map[string]*listener)
 	for _, name := range w.Listeners {

@@ -1,7 +1,7 @@
 package housekeeping
 
 import (
-	"fmt"
+	"context"
 	"io/fs"
 	"path/filepath"
 	"syscall"
@@ -10,16 +10,16 @@ import (
 )
 
 // DiskUsage tells what takes up the store, and what a prune would free.
-func (s *Service) DiskUsage() (api.DiskUsage, error) {
+func (s *Service) DiskUsage(ctx context.Context) (api.DiskUsage, error) {
 	inv, err := s.takeInventory()
 	if err != nil {
 		return api.DiskUsage{}, err
 	}
-	var system syscall.Statfs_t
-	if err := syscall.Statfs(s.Store.Dir, &system); err != nil {
-		return api.DiskUsage{}, fmt.Errorf("measure the store's file system: %w", err)
+	_, free, err := s.Space(ctx)
+	if err != nil {
+		return api.DiskUsage{}, err
 	}
-	u := api.DiskUsage{Kinds: inv.kinds(), FreeBytes: int64(system.Bavail) * system.Frsize}
+	u := api.DiskUsage{Kinds: inv.kinds(), FreeBytes: free}
 	for _, k := range u.Kinds {
 		u.TotalBytes += k.Bytes
 	}

@@ -3,6 +3,8 @@
 package housekeeping
 
 import (
+	"context"
+
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/catalog"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/disks"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/images"
@@ -21,4 +23,6 @@ type Service struct {
 	Disks   *disks.Service
 	Store   *store.Store
 	Shared  *peer.Shared
+	// Space measures the store's file system.
+	Space func(context.Context) (total, free int64, err error)
 }

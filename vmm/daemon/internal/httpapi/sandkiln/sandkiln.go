@@ -4,10 +4,9 @@
 package sandkiln
 
 import (
+	"context"
 	"net/http"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/ramify-vmm/ramify/vmm/api"
 	"github.com/ramify-vmm/ramify/vmm/daemon/internal/errs"
@@ -30,6 +29,8 @@ type Config struct {
 	AuthEnabled bool
 	// Created returns how many sandboxes the daemon has made.
 	Created func() int64
+	// Space measures the store's file system.
+	Space func(context.Context) (total, free int64, err error)
 }
 
 type adapter struct{ Config }
@@ -189,11 +190,11 @@ type counts struct {
 
 type disk struct {
 	Path       string `json:"path"`
-	TotalBytes uint64 `json:"total_bytes"`
-	FreeBytes  uint64 `json:"free_bytes"`
+	TotalBytes int64  `json:"total_bytes"`
+	FreeBytes  int64  `json:"free_bytes"`
 }
 
-func (a adapter) status(w *httpapi.Reply, _ *http.Request) error {
+func (a adapter) status(w *httpapi.Reply, r *http.Request) error {
 	now, err := a.Status()
 	if err != nil {
 		return err
@@ -207,11 +208,10 @@ func (a adapter) status(w *httpapi.Reply, _ *http.Request) error {
 		Counts:       counts{now.RunningSandboxes, now.Snapshots, len(checkpoints), now.Pools, now.WarmSandboxes},
 		CreatedTotal: a.Created(), Disk: []disk{}, Warnings: append([]string{}, now.Warnings...),
 	}
-	var stat unix.Statfs_t
-	if err := unix.Statfs(a.Store.Dir, &stat); err != nil {
-		s.Warnings = append(s.Warnings, "the store's disk cannot be measured: "+err.Error())
+	if total, free, err := a.Space(r.Context()); err != nil {
+		s.Warnings = append(s.Warnings, err.Error())
 	} else {
-		s.Disk = append(s.Disk, disk{now.SnapshotRoot, stat.Blocks * uint64(stat.Bsize), stat.Bavail * uint64(stat.Bsize)})
+		s.Disk = append(s.Disk, disk{now.SnapshotRoot, total, free})
 	}
 	if !now.RunsLinux {
 		s.Warnings = append(s.Warnings, "this host cannot run Linux guests; `ramify doctor` says why")

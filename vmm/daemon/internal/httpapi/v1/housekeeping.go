@@ -15,8 +15,8 @@ func (h daemonHandlers) stats(w *httpapi.Reply, r *http.Request) error {
 	return w.OK(h.Housekeeping.Stats(r.Context(), r.URL.Query()["sandbox"]))
 }
 
-func (h daemonHandlers) diskUsage(w *httpapi.Reply, _ *http.Request) error {
-	return w.OK(h.Housekeeping.DiskUsage())
+func (h daemonHandlers) diskUsage(w *httpapi.Reply, r *http.Request) error {
+	return w.OK(h.Housekeeping.DiskUsage(r.Context()))
 }
 
 func (h daemonHandlers) prune(w *httpapi.Reply, r *http.Request, req api.PruneRequest) error {
