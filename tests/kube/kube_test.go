@@ -35,7 +35,8 @@ func TestKubernetes(t *testing.T) {
 		name string
 		run  func(*cluster)
 	}{
-		{"the chart", chartIsSound}, {"bad resources", badResourcesAreRefused}, {"branches and a drain", branchesSurviveADrain}, {"access", rbacDecidesAccess},
+		{"the chart", chartIsSound}, {"the guide", guidesResourcesAreValid}, {"bad resources", badResourcesAreRefused},
+		{"branches and a drain", branchesSurviveADrain}, {"access", rbacDecidesAccess},
 		{"upgrades and losses", nothingIsLostOrStartedTwice}, {"kills", eachStepCanBeKilled}, {"Linux", func(sub *cluster) { linuxDoesTheSame(c, sub) }},
 	} {
 		if !t.Run(test.name, func(t *testing.T) { test.run(c.in(t)); c.in(t).deleteAll() }) {
@@ -74,6 +75,19 @@ func chartIsSound(c *cluster) {
 		}
 	}
 	c.fails("only on placeholders", "", "run", "any", "--image=x", "--kubeconfig="+filepath.Join(c.dir, "cluster.kubeconfig"))
+}
+
+func guidesResourcesAreValid(c *cluster) {
+	guide, err := os.ReadFile("../../docs/guides/kubernetes.md")
+	check(c, err)
+	var objects []string
+	for _, block := range strings.Split(string(guide), "```yaml\n")[1:] {
+		if block, _, _ = strings.Cut(block, "```"); strings.HasPrefix(block, "rules:") {
+			block = "apiVersion: rbac.authorization.k8s.io/v1\nkind: Role\nmetadata: {name: shown}\n" + block
+		}
+		objects = append(objects, block)
+	}
+	c.must(strings.Join(objects, "---\n"), "kubectl", "create", "--dry-run=server", "--filename=-")
 }
 
 func badResourcesAreRefused(c *cluster) {
