@@ -6,7 +6,7 @@ func All() []Suite {
 	linux := Subject{Linux: true, ifDirect: true}
 	return []Suite{
 		&Floor{},
-		&Size{}, &Size{Subject: linux},
+		&Size{DiskOnly: true}, &Size{Subject: linux, DiskOnly: true},
 		&Dirty{}, &Dirty{Subject: linux},
 		&Chain{}, &Chain{Subject: linux},
 		&Fanout{}, &Fanout{Subject: Subject{Linux: true}},

@@ -203,11 +203,11 @@ type sweepPoint struct {
 	endless bool
 }
 
-// again returns two more batches at a point, in those modes. To verify a snapshot takes
-// seconds for each GiB, so only the cells that a target compares get them.
-func (st sweepPoint) again(modes ...vmm.Mode) []sweepPoint {
+// again returns one more batch at a point, in those modes. To verify a snapshot takes
+// seconds for each GiB, so only the cells that a target compares get it.
+func (st sweepPoint) again(modes ...vmm.Mode) sweepPoint {
 	st.modes = modes
-	return []sweepPoint{st, st}
+	return st
 }
 
 // sweep times each mode at each point, that many times. Only one source exists

@@ -67,7 +67,7 @@ func (c *Chain) prepare(ctx context.Context, t *hostRun) error {
 	fill(t, &c.Branches, max(200, deepest), max(40, deepest))
 	fill(t, &c.Own, mib, mib/4)
 	fill(t, &c.Rounds, 30, 5)
-	fillSweep(t, &c.Depths, c.Branches, []int{1, 2, 3, 5, 10, 20, 50, 100}, []int{1, 3, 10, 40})
+	fillSweep(t, &c.Depths, c.Branches, []int{1, 3, 10, 30, 100}, []int{1, 3, 10, 40})
 	return cmp.Or(c.Check(), c.Subject.prepare(ctx, t))
 }
 

@@ -49,7 +49,7 @@ func (c *Commands) describe() (name, about string) {
 
 func (c *Commands) prepare(ctx context.Context, t *hostRun) error {
 	fill(t, &c.Amount, 512*mib, 16*mib)
-	fill(t, &c.Rounds, 7, 3)
+	fill(t, &c.Rounds, 7, 5)
 	return cmp.Or(t.includeMicrosandbox(), t.includeLinux(ctx, ""))
 }
 

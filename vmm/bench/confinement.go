@@ -33,7 +33,7 @@ func (c *Confinement) describe() (name, about string) {
 }
 
 func (c *Confinement) prepare(ctx context.Context, t *hostRun) error {
-	fill(t, &c.Rounds, 150, 9)
+	fill(t, &c.Rounds, 100, 9)
 	return c.Subject.prepare(ctx, t)
 }
 

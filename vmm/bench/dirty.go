@@ -25,6 +25,9 @@ type Dirty struct {
 	Subject
 	Memory  int64
 	Amounts []int64
+	// Scattered is the largest amount that is also written on every other page. By default it is
+	// any that was asked for, or else 100 MiB, since 1,000 take minutes to store and to delete.
+	Scattered int64
 	// Endless is how much the guest that never stops rewrites.
 	Endless int64
 	Rounds  int
@@ -51,7 +54,8 @@ func (d *Dirty) prepare(ctx context.Context, t *hostRun) error {
 	fill(t, &d.Memory, 2*gib, either[int64](d.needsLinux(), 256*mib, 2*gib))
 	room := d.room(d.Memory)
 	fill(t, &d.Endless, min(250*mib, room), min(16*mib, room))
-	fillSweep(t, &d.Amounts, room, mibs(0, 10, 50, 100, 250, 500, 1000), mibs(0, 10, 50))
+	d.Scattered = cmp.Or(d.Scattered, either(len(d.Amounts) > 0, room, 100*mib))
+	fillSweep(t, &d.Amounts, room, mibs(0, 10, 100, 1000), mibs(0, 10, 50))
 	return cmp.Or(d.Check(), d.Subject.prepare(ctx, t))
 }
 
@@ -73,14 +77,14 @@ func (d *Dirty) measure(ctx context.Context, s *session, r *Report) error {
 		}
 		switch points = append(points, st); {
 		case st.endless:
-			points = append(points, st.again(st.modes...)...)
+			points = append(points, st.again(st.modes...))
 		case pattern == inOrder && (w.bytes == 0 || w.bytes == nearest(d.Amounts, 1000*mib)):
-			points = append(points, st.again(vmm.Live, vmm.Live)...)
+			points = append(points, st.again(vmm.Live, vmm.Live))
 		}
 	}
 	for _, amount := range d.Amounts {
 		add(inOrder, base, memoryRange{bytes: amount})
-		if amount > 0 && 2*amount <= d.room(d.Memory) && !d.needsLinux() {
+		if amount > 0 && amount <= min(d.Scattered, d.room(d.Memory)/2) && !d.needsLinux() {
 			add(scattered, base, memoryRange{bytes: amount, scattered: true})
 		}
 	}

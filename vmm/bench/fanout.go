@@ -64,7 +64,7 @@ func (f *Fanout) standard() (memory int64, children int, boundMiB float64) {
 func (f *Fanout) prepare(ctx context.Context, t *hostRun) error {
 	memory, _, _ := f.standard()
 	fill(t, &f.Memory, memory, memory)
-	fill(t, &f.Rounds, 5, either(f.needsLinux(), 1, 2))
+	fill(t, &f.Rounds, 3, either(f.needsLinux(), 1, 2))
 	if f.needsLinux() {
 		fillSweep(t, &f.Counts, maxChildren, []int{1, 10, 20, 100, 1000}, []int{1, 20})
 	}

@@ -96,20 +96,34 @@ func (m *memoryRun) useChild(ctx context.Context, vmm string, do commandFunc, di
 		m.time(ctx, childWrite, vmm, do, memoryRange{bytes: m.InUse / 4}.touch()...))
 }
 
-func (m *memoryRun) bootAndBranch(ctx context.Context) error {
+// timesPerRound makes up for how short a resume is, and for the first writes that [warmHost] does not protect.
+const timesPerRound = 3
+
+func (m *memoryRun) boot(ctx context.Context) (testVM, error) {
 	id, err := m.s.source(ctx, Subject{}.guest(spinning, m.size()))
+	v := testVM{s: m.s, id: id}
 	if err != nil {
-		return err
+		return v, err
 	}
-	source := testVM{s: m.s, id: id}
-	if err := cmp.Or(m.s.rest(ctx), m.time(ctx, bootedWrite, ours, source.do, memoryRange{bytes: m.InUse}.touch()...)); err != nil {
+	return v, cmp.Or(m.s.rest(ctx), m.time(ctx, bootedWrite, ours, v.do, memoryRange{bytes: m.InUse}.touch()...))
+}
+
+func (m *memoryRun) bootAndBranch(ctx context.Context) error {
+	for range timesPerRound - 1 {
+		v, err := m.boot(ctx)
+		if err := cmp.Or(err, v.remove(ctx)); err != nil {
+			return err
+		}
+	}
+	source, err := m.boot(ctx)
+	if err != nil {
 		return err
 	}
 	digest, err := source.digest(ctx)
 	if err != nil {
 		return err
 	}
-	made, err := m.s.client.Branch(ctx, id, api.BranchRequest{N: 1})
+	made, err := m.s.client.Branch(ctx, source.id, api.BranchRequest{N: 1})
 	if err := cmp.Or(err, source.remove(ctx), m.s.rest(ctx)); err != nil {
 		return err
 	}
@@ -117,11 +131,8 @@ func (m *memoryRun) bootAndBranch(ctx context.Context) error {
 	return cmp.Or(m.useChild(ctx, ours, child.do, digest), child.remove(ctx))
 }
 
-// resumesPerRound makes up for how short a resume is.
-const resumesPerRound = 3
-
 func (m *memoryRun) resume(ctx context.Context, tag string) error {
-	for i := range resumesPerRound {
+	for i := range timesPerRound {
 		var v testVM
 		err := m.s.rest(ctx)
 		took, failure := timed(func() (err error) { v, err = Subject{}.resume(ctx, m.s, tag); return err })
@@ -137,12 +148,17 @@ func (m *memoryRun) resume(ctx context.Context, tag string) error {
 }
 
 func (m *memoryRun) bootQEMU(ctx context.Context, c qemu.Config) error {
-	q, err := startQEMU(ctx, c)
-	if err != nil {
-		return err
+	for range timesPerRound {
+		q, err := startQEMU(ctx, c)
+		if err != nil {
+			return err
+		}
+		err = cmp.Or(q.awaitBoot(), m.time(ctx, bootedWrite, theirs, q.do, memoryRange{bytes: m.InUse}.touch()...))
+		if q.Close(); err != nil {
+			return err
+		}
 	}
-	defer q.Close()
-	return cmp.Or(q.awaitBoot(), m.time(ctx, bootedWrite, theirs, q.do, memoryRange{bytes: m.InUse}.touch()...))
+	return nil
 }
 
 // A qemuTemplate is a guest's memory, and the rest of its state.
@@ -182,7 +198,7 @@ func (m *memoryRun) template(ctx context.Context, c qemu.Config) (t qemuTemplate
 }
 
 func (m *memoryRun) fromTemplate(ctx context.Context, t qemuTemplate, digest string) error {
-	for i := range resumesPerRound {
+	for i := range timesPerRound {
 		child, err := startQEMU(ctx, t.config)
 		if err != nil {
 			return err

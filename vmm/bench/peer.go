@@ -82,7 +82,7 @@ func (p *Peer) describe() (name, about string) {
 
 func (p *Peer) prepare(ctx context.Context, t *hostRun) error {
 	if p.needsLinux() {
-		fill(t, &p.Rounds, 15, 15)
+		fill(t, &p.Rounds, 15, 9)
 		fillSweep(t, &p.Sizes, vmm.MaxMemory, mibs(256), mibs(256))
 	} else {
 		fill(t, &p.Rounds, 15, 3)

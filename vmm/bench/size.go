@@ -43,7 +43,7 @@ func (z *Size) describe() (name, about string) {
 
 func (z *Size) prepare(ctx context.Context, t *hostRun) error {
 	fill(t, &z.Rounds, 3, 3)
-	fillSweep(t, &z.Sizes, vmm.MaxMemory, mibs(256, 512, 1024, 2048, 4096), either(z.needsLinux(), mibs(160, 192), mibs(64, 128)))
+	fillSweep(t, &z.Sizes, vmm.MaxMemory, mibs(256, 1024, 4096), either(z.needsLinux(), mibs(160, 192), mibs(64, 128)))
 	return z.Subject.prepare(ctx, t)
 }
 
@@ -87,7 +87,7 @@ func (z *Size) points(ctx context.Context, s *session, r *Report, store string) 
 		}
 		st := sweepPoint{s: s, at: at("memory_mib", memory/mib, "store", store), base: base, tracker: z.Tracker, modes: []vmm.Mode{vmm.Live, vmm.Diff, vmm.Full}}
 		if store == onDisk && len(z.Sizes) > 1 && (memory == nearest(z.Sizes, 256*mib) || memory == nearest(z.Sizes, 4*gib)) {
-			points = append(points, st.again(vmm.Live, vmm.Live)...)
+			points = append(points, st.again(vmm.Live, vmm.Live))
 		}
 		points = append(points, st)
 	}

@@ -57,7 +57,7 @@ func (b *Store) describe() (name, about string) {
 func (b *Store) prepare(_ context.Context, t *hostRun) error {
 	fill(t, &b.Tags, 200, 10)
 	fill(t, &b.InUse, 200*mib, 8*mib)
-	fill(t, &b.Rounds, 50, 5)
+	fill(t, &b.Rounds, 25, 5)
 	return t.includeCLI("git")
 }
 

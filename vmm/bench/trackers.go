@@ -59,7 +59,7 @@ func (k *Trackers) needsLinux() bool { return false }
 func (k *Trackers) prepare(_ context.Context, t *hostRun) error {
 	fill(t, &k.Memory, 2*gib, 256*mib)
 	fill(t, &k.Written, 8*mib, mib)
-	fill(t, &k.Rounds, 15, 3)
+	fill(t, &k.Rounds, 9, 3)
 	return k.Check()
 }
 

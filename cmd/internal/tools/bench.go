@@ -100,7 +100,7 @@ or falsely dirty against a copy of memory.` + emulatedDefaults,
 	}
 	cmd.Flags().Var(cli.BytesFlag(&suite.Memory), "mem", "the guest's memory (default 2G)")
 	cmd.Flags().Var(cli.BytesFlag(&suite.Written), "written", "how much it writes between two harvests (default 8M)")
-	roundsFlag(cmd, &suite.Rounds, "try each tracker N times (default 15)")
+	roundsFlag(cmd, &suite.Rounds, "try each tracker N times (default 9)")
 	return a.hostedSuite(cmd, &suite)
 }
 

@@ -41,9 +41,9 @@ size, in the modes live, diff and full, with the store on disk and on tmpfs.` + 
 		Example: `  ramify bench size --out results
   ramify bench size --sizes 64M,128M --disk-only -n 2`,
 	}
-	cmd.Flags().Var(sizesFlag(&suite.Sizes), "sizes", "the sizes of memory (default 256M,512M,1G,2G,4G)")
+	cmd.Flags().Var(sizesFlag(&suite.Sizes), "sizes", "the sizes of memory (default 256M,1G,4G)")
 	cmd.Flags().BoolVar(&suite.DiskOnly, "disk-only", false, "leave out the store on tmpfs")
-	roundsFlag(cmd, &suite.Rounds, "time each cell N times, and the live ones that a target compares 5N (default 3)")
+	roundsFlag(cmd, &suite.Rounds, "time each cell N times, and the live ones that a target compares 3N (default 3)")
 	subjectFlags(cmd, &suite.Subject)
 	cli.AddTrackerFlag(cmd, &suite.Tracker, "bitmap")
 	return a.hostedSuite(cmd, &suite)
@@ -60,10 +60,10 @@ pause, and the time that the guest loses to write faults and to throttling.` + e
 		Example: `  ramify bench dirty --out results
   ramify bench dirty --amounts 0,10M --endless 4M -n 2`,
 	}
-	cmd.Flags().Var(sizesFlag(&suite.Amounts), "amounts", "how much is dirty (default 0,10M,50M,100M,250M,500M,1000M)")
+	cmd.Flags().Var(sizesFlag(&suite.Amounts), "amounts", "how much is dirty (default 0,10M,100M,1000M, of which the last only in order)")
 	cmd.Flags().Var(cli.BytesFlag(&suite.Endless), "endless", "how much is rewritten without end (default 250M)")
 	cmd.Flags().Var(cli.BytesFlag(&suite.Memory), "mem", "the guest's memory (default 2G)")
-	roundsFlag(cmd, &suite.Rounds, "time each cell N times, and those that a target compares 3N or 5N (default 3)")
+	roundsFlag(cmd, &suite.Rounds, "time each cell N times, and those that a target compares 2N or 3N (default 3)")
 	subjectFlags(cmd, &suite.Subject)
 	return a.hostedSuite(cmd, &suite)
 }
@@ -79,7 +79,7 @@ and keep every tag. Then time from a resume to the first response at each depth.
   ramify bench chain --branches 10 --depths 1,10 -n 3`,
 	}
 	cmd.Flags().Var(positiveFlag(&suite.Branches), "branches", "how many branches to make (default 200)")
-	cmd.Flags().Var(countsFlag(&suite.Depths), "depths", "the depths to resume (default 1,2,3,5,10,20,50,100)")
+	cmd.Flags().Var(countsFlag(&suite.Depths), "depths", "the depths to resume (default 1,3,10,30,100)")
 	cmd.Flags().Var(cli.BytesFlag(&suite.Own), "own", "how much each level writes (default 1M)")
 	roundsFlag(cmd, &suite.Rounds, "resume each depth N times (default 30)")
 	subjectFlags(cmd, &suite.Subject)
@@ -99,7 +99,7 @@ Time "ramify ls" as a whole process beside "git --version".` + emulatedDefaults,
 	}
 	cmd.Flags().Var(positiveFlag(&suite.Tags), "tags", "how many tags the smaller store has (default 200)")
 	cmd.Flags().Var(cli.BytesFlag(&suite.InUse), "in-use", "how much memory the smaller snapshot has in use (default 200M)")
-	roundsFlag(cmd, &suite.Rounds, "make each request N times (default 50)")
+	roundsFlag(cmd, &suite.Rounds, "make each request N times (default 25)")
 	return a.hostedSuite(cmd, &suite)
 }
 
@@ -146,7 +146,7 @@ memory cannot hold is cut, and the report says so.` + emulatedDefaults,
 	}
 	cmd.Flags().Var(countsFlag(&suite.Counts), "counts", "the numbers of children (default 1,10,100,1000, and 20 too for Linux)")
 	cmd.Flags().Var(cli.BytesFlag(&suite.Memory), "mem", "each VM's memory (default 512M, and 256M for Linux)")
-	roundsFlag(cmd, &suite.Rounds, "time each number N times (default 5)")
+	roundsFlag(cmd, &suite.Rounds, "time each number N times (default 3)")
 	subjectFlags(cmd, &suite.Subject)
 	return a.hostedSuite(cmd, &suite)
 }
@@ -212,7 +212,7 @@ not confine its workers: for one child, and for each of 20, most of whose worker
 must first be started.` + emulatedDefaults,
 		Example: `  ramify bench confinement -n 50`,
 	}
-	roundsFlag(cmd, &suite.Rounds, "branch one child N times, and 20 a tenth as often (default 150)")
+	roundsFlag(cmd, &suite.Rounds, "branch one child N times, and 20 a tenth as often (default 100)")
 	subjectFlags(cmd, &suite.Subject)
 	return a.hostedSuite(cmd, &suite)
 }
