@@ -118,12 +118,18 @@ func (c *Commands) measure(ctx context.Context, s *session, r *Report) (err erro
 				if err == nil && after != nil {
 					err = set.each(ctx, after)
 				}
+				if err != nil && set.vmm != ours && ctx.Err() == nil {
+					r.Notes = append(r.Notes, fmt.Sprintf("A round of %q failed in %s: %v.", series, set.vmm, err))
+					return nil
+				}
 				return err
 			}}
 		}
+		// What is short is timed more often, since the host's freeing of an earlier trial's VM can double it.
 		exec := timedLines(execTrue, nil, runTrue("source"))
-		short = append(short, exec, exec, exec, timedLines(bootAndExec, with(set.remove, "cold"), with(set.boot, "cold"), runTrue("cold")),
-			timedLines(branchAndExec, with(set.remove, "child"), with(set.branch, "child"), runTrue("child")),
+		branch := timedLines(branchAndExec, with(set.remove, "child"), with(set.branch, "child"), runTrue("child"))
+		short = append(short, exec, exec, exec, branch, branch, branch,
+			timedLines(bootAndExec, with(set.remove, "cold"), with(set.boot, "cold"), runTrue("cold")),
 			trial{idleCPU, func(ctx context.Context) error { return measureIdle(ctx, s, r, set.vmm) }})
 		long = append(long, timedLines(copyIn, []string{"exec", "source", "--", "rm", "/large"}, []string{"cp", file, "source:/large"}))
 		if set.vmm == ours {
