@@ -2,6 +2,7 @@ package bench
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
@@ -48,7 +49,7 @@ func snapshotFeatures(ctx context.Context, f *featureRun, n int) {
 		v.id, err = f.s.source(ctx, Subject{}.guest(waiting, memoryFor(written.bytes)))
 		return err
 	})
-	write := func() { f.do(func() error { return v.write(ctx, written) }) }
+	write := func() { f.do(func() error { return cmp.Or(v.write(ctx, written), warmHost(3*written.bytes)) }) }
 	write()
 	f.cli(ctx, "snapshot create", "snapshot create", v.id, "a")
 	for _, mode := range []vmm.Mode{vmm.Live, vmm.Diff, vmm.Full} {

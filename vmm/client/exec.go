@@ -64,6 +64,7 @@ func (c *Client) Exec(ctx context.Context, vm string, cmd Command) (api.Exit, er
 
 // Output runs a command with no input, and returns its output as text. It takes
 // one round trip where Exec takes two, and its timeout defaults to 30 seconds.
+// Exec is faster for megabytes, and keeps bytes that are not UTF-8.
 func (c *Client) Output(ctx context.Context, vm string, req api.ExecRequest) (api.ExecOutput, error) {
 	if err := checkCommand(req.Args, req.Env, req.Dir); err != nil {
 		return api.ExecOutput{}, err
