@@ -115,8 +115,8 @@ func (c *Commands) measure(ctx context.Context, s *session, r *Report) (err erro
 		timedLines := func(series string, after []string, lines ...[]string) trial {
 			return trial{series + ", " + set.vmm, func(ctx context.Context) error {
 				err := cmp.Or(s.rest(ctx), r.time(series, at("vmm", set.vmm), func() error { return set.each(ctx, lines...) }))
-				if err == nil && after != nil {
-					err = set.each(ctx, after)
+				if after != nil { // also after a failure, which may have left its VM's name taken
+					err = cmp.Or(err, set.each(ctx, after))
 				}
 				if err != nil && set.vmm != ours && ctx.Err() == nil {
 					r.Notes = append(r.Notes, fmt.Sprintf("A round of %q failed in %s: %v.", series, set.vmm, err))
