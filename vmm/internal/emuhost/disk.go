@@ -44,11 +44,11 @@ func lockDir(dir string) (*os.File, error) {
 	return f, nil
 }
 
-// openDisk opens the disk image in dir, which the caller has locked, and makes it on first use.
+// openDisk opens the disk image in dir, which the caller has locked, and on first use makes it as large as dir's file system.
 //
 // QEMU inherits a lock on the image. The QEMU of a relay that was killed takes a moment to die, and this waits for it.
 func openDisk(ctx context.Context, dir, seed string) (*os.File, error) {
-	_, free, err := osutil.Space(dir)
+	total, free, err := osutil.Space(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +56,7 @@ func openDisk(ctx context.Context, dir, seed string) (*os.File, error) {
 	path := filepath.Join(dir, DiskFile)
 	f, err := os.OpenFile(path, os.O_RDWR, 0)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err := osutil.WriteFile(path, func(f *os.File) error { return format(ctx, f, seed) }); err != nil {
+		if err := osutil.WriteFile(path, func(f *os.File) error { return format(ctx, f, total, seed) }); err != nil {
 			return nil, fmt.Errorf("make the emulated host's disk: %w", err)
 		}
 		f, err = os.OpenFile(path, os.O_RDWR, 0)
@@ -71,18 +71,13 @@ func openDisk(ctx context.Context, dir, seed string) (*os.File, error) {
 	return f, nil
 }
 
-// format makes f a sparse ext4 image as large as the file system that holds it, with the content of the directory seed, if any.
-func format(ctx context.Context, f *os.File, seed string) error {
+// format makes f a sparse ext4 image of about that size, with the content of the directory seed, if any.
+func format(ctx context.Context, f *os.File, size int64, seed string) error {
 	mke2fs, err := FindTool("mke2fs")
 	if err != nil {
 		return errors.New("mke2fs is not installed: install the package e2fsprogs")
 	}
-	var outer unix.Statfs_t
-	if err := unix.Fstatfs(int(f.Fd()), &outer); err != nil {
-		return err
-	}
-	size := min(max(int64(outer.Blocks)*outer.Frsize, minDiskSize), maxDiskSize) &^ (1<<20 - 1)
-	if err := f.Truncate(size); err != nil {
+	if err := f.Truncate(min(max(size, minDiskSize), maxDiskSize) &^ (1<<20 - 1)); err != nil {
 		return err
 	}
 	// A new sparse file reads as zeros, so neither the journal nor the inode tables need clearing. With two backup
@@ -102,14 +97,9 @@ func format(ctx context.Context, f *os.File, seed string) error {
 
 // outerFree asks the relay how much is free on the file system that holds the disk image.
 func (h remoteHost) outerFree(ctx context.Context) (int64, error) {
-	c, err := h.call(ctx, request{Op: opFree})
+	free, err := h.outcome(ctx, request{Op: opFree}, nil)
 	if err != nil {
 		return 0, err
-	}
-	defer c.Close()
-	free, err := readOutcome(c.conn, nil)
-	if err != nil {
-		return 0, c.explain(err)
 	}
 	return strconv.ParseInt(free, 10, 64)
 }

@@ -10,13 +10,7 @@ import (
 type remoteHost struct{ channel *channel }
 
 func (h remoteHost) Prepare(ctx context.Context, asset string, progress func(string)) (string, error) {
-	c, err := h.call(ctx, request{opPrepare, asset})
-	if err != nil {
-		return "", err
-	}
-	defer c.Close()
-	key, err := readOutcome(c.conn, progress)
-	return key, c.explain(err)
+	return h.outcome(ctx, request{opPrepare, asset}, progress)
 }
 
 func (h remoteHost) Open(ctx context.Context, asset string) (io.ReadCloser, error) {
@@ -29,6 +23,17 @@ func (h remoteHost) MakeImage(ctx context.Context, src io.Reader) (io.ReadCloser
 
 func (h remoteHost) OpenFile(ctx context.Context, path string) (io.ReadCloser, error) {
 	return h.fetch(ctx, request{opOpenFile, path}, nil)
+}
+
+// outcome makes a call that responds with its outcome alone.
+func (h remoteHost) outcome(ctx context.Context, req request, progress func(string)) (string, error) {
+	c, err := h.call(ctx, req)
+	if err != nil {
+		return "", err
+	}
+	defer c.Close()
+	result, err := readOutcome(c.conn, progress)
+	return result, c.explain(err)
 }
 
 // fetch makes a call that responds with content or with the drive that holds it, sending src first if there is one.
