@@ -37,15 +37,18 @@ func TestRollbackWritesOnlyThePagesThatDiffer(t *testing.T) {
 func TestEachRestoreHasANewGenerationID(t *testing.T) {
 	source := bootWorkload(t, "idle", Config{Memory: 64 << 20})
 	s, _ := source.snapshot(SnapshotOptions{})
+	// Its log is on by then, so only the mark tells of the new id.
+	rolledBack := resume(t, s)
+	must(t, rolledBack.Restore(rolledBack.ctx, s))
 	seen := map[[16]byte]bool{}
-	for _, r := range []*testMachine{source, resume(t, s), resume(t, s)} {
+	for _, r := range []*testMachine{source, resume(t, s), resume(t, s), rolledBack} {
 		var id [16]byte
 		must(t, r.mem.Read(genIDAddr, id[:]))
 		seen[id] = true
 		r.snapshot(SnapshotOptions{Verify: true})
 	}
-	if len(seen) != 3 {
-		t.Errorf("a source and two children have %d ids", len(seen))
+	if len(seen) != 4 {
+		t.Errorf("a source and three children have %d ids", len(seen))
 	}
 }
 

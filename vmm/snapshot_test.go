@@ -36,7 +36,8 @@ func TestPagesAbove4GiBAreKept(t *testing.T) {
 	source := bootWorkload(t, "touch:1M", Config{Memory: 5 << 30})
 	// Full and Verify read all of memory, which takes minutes on the emulated host.
 	for _, mode := range scaled(modes, []Mode{Live, Diff}) {
-		source.do("touch", "4M", "3063M") // across the hole
+		source.do("touch", "4M", "3063M")      // across the hole
+		must(t, source.mem.Shadow().Harvest()) // so that the next write is found in KVM's log
 		source.do("touch", "1M", "4500M")
 		must(t, source.Memory().Write(5<<30+100, []byte(mode)))
 		s, _ := source.snapshot(SnapshotOptions{Mode: mode, Verify: !testing.Short()})
@@ -50,6 +51,11 @@ func TestPagesAbove4GiBAreKept(t *testing.T) {
 		}
 		source = child
 	}
+}
+
+// The default tracker would find these pages without their marks, since they have memory at its first harvest.
+func TestWhatABootWritesIsMarked(t *testing.T) {
+	bootWorkload(t, "idle", Config{Memory: 64 << 20, Tracker: dirtylog.Manual()}).snapshot(SnapshotOptions{Verify: true})
 }
 
 func TestSnapshotHoldsOnlyWhatWasWritten(t *testing.T) {
