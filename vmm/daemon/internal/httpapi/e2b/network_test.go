@@ -19,11 +19,14 @@ func TestWhatIsAllowedWinsAndAllElseStaysDenied(t *testing.T) {
 		return netip.PrefixFrom(addr.Draw(t, "addr"), rapid.IntRange(23, 32).Draw(t, "bits")).String()
 	}), 0, 4)
 	rapid.Check(t, func(t *rapid.T) {
-		o, to := outbound{AllowOut: ranges.Draw(t, "allow"), DenyOut: ranges.Draw(t, "deny")}, addr.Draw(t, "to")
-		covers := func(text string) bool { return netip.MustParsePrefix(text).Contains(to) }
+		o := outbound{AllowOut: ranges.Draw(t, "allow"), DenyOut: ranges.Draw(t, "deny")}
 		e, err := o.egress(true)
-		if want := slices.ContainsFunc(o.DenyOut, covers) && !slices.ContainsFunc(o.AllowOut, covers); err != nil || slices.ContainsFunc(e.Deny, covers) != want {
-			t.Fatalf("got %+v, %v", e, err)
+		for host := range 256 {
+			to := netip.AddrFrom4([4]byte{192, 0, 2, byte(host)})
+			covers := func(text string) bool { return netip.MustParsePrefix(text).Contains(to) }
+			if want := slices.ContainsFunc(o.DenyOut, covers) && !slices.ContainsFunc(o.AllowOut, covers); err != nil || slices.ContainsFunc(e.Deny, covers) != want {
+				t.Fatalf("for %s got %+v, %v", to, e, err)
+			}
 		}
 	})
 }
