@@ -3,6 +3,7 @@ package peer
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -52,9 +53,9 @@ func firstRound(t *testing.T, snap *snapshot.Snapshot) error {
 	served := make(chan struct{})
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		defer close(served)
-		w.Header().Set("Upgrade", Protocol)
-		w.WriteHeader(http.StatusSwitchingProtocols)
+		// The response comes second, or the server could read ahead into the source's first message.
 		conn, _, _ := http.NewResponseController(w).Hijack()
+		fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n", Protocol)
 		_ = target.Serve(t.Context(), conn, grant, roomyHost{}) // the source is told
 	}))
 	defer server.Close()
