@@ -44,8 +44,8 @@ func run(ctx context.Context, filters []string) (err error) {
 		// A test that fails anyway would prove nothing.
 		if timeouts[m.tests] == 0 {
 			start := time.Now()
-			if failed, err := m.tests.run(ctx, dir, nil, 10*time.Minute); err != nil || failed != "" {
-				return errors.Join(fmt.Errorf("%v does not pass unchanged: %s", m.tests, failed), err)
+			if _, err := m.tests.run(ctx, dir, nil, 10*time.Minute); err != nil {
+				return fmt.Errorf("%v does not pass unchanged: %w", m.tests, err)
 			}
 			timeouts[m.tests] = 5*time.Since(start) + 20*time.Second
 		}
@@ -80,7 +80,7 @@ type tests struct {
 // failure also matches a test that still waits for an event when time runs out.
 var failure = regexp.MustCompile(`(?m)^(?:--- FAIL: |\trunning tests:\s+)(\S+)`)
 
-// run returns the first test that fails with these sources in place, if any.
+// run returns the first test that fails with these sources in place, if any. With no sources, a failure is an error.
 func (t tests) run(ctx context.Context, dir string, sources map[string]string, timeout time.Duration) (failed string, err error) {
 	overlay, err := writeOverlay(dir, sources)
 	if err != nil {
@@ -107,11 +107,11 @@ func (t tests) run(ctx context.Context, dir string, sources map[string]string, t
 	// A property that fails would otherwise save its case in the checkout.
 	test.Env = append(os.Environ(), "PATH="+path, "RAPID_NOFAILFILE=true")
 	out, err := test.CombinedOutput()
-	if match := failure.FindSubmatch(out); match != nil {
+	if match := failure.FindSubmatch(out); match != nil && sources != nil {
 		return string(match[1]), ctx.Err()
 	}
 	if err != nil || strings.Contains(string(out), "no tests to run") {
-		return "", errors.Join(fmt.Errorf("the tests did not run to a verdict:\n%s", out), err)
+		return "", errors.Join(fmt.Errorf("go test says:\n%s", out), err)
 	}
 	return "", nil
 }
