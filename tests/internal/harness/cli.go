@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -12,7 +13,9 @@ import (
 // Timeout bounds one command of a test. It allows for empty caches on a busy machine.
 const Timeout = 10 * time.Minute
 
-const logLines = 30
+const logLines, consoleLines = 30, 150
+
+var panicked = regexp.MustCompile(`event=sandbox\.ended id=(\w+) .*reason=panicked`)
 
 // Context returns a context that ends with the test, or after [Timeout].
 func Context(t testing.TB) context.Context {
@@ -43,15 +46,26 @@ func New(t testing.TB, kind Kind, env ...string) CLI {
 	return h.For(t)
 }
 
-// For returns t's view of the home. If t fails, it shows the end of the daemon's log.
+// For returns t's view of the home. If t fails, it shows the end of the daemon's log, and of the console of each guest that has panicked.
 func (h *Home) For(t testing.TB) CLI {
+	c := CLI{Home: h, T: t}
 	t.Cleanup(func() {
-		if t.Failed() {
-			lines := strings.SplitAfter(h.Log(), "\n")
-			t.Logf("the end of the daemon's log:\n%s", strings.Join(lines[max(0, len(lines)-logLines):], ""))
+		if !t.Failed() {
+			return
+		}
+		log := h.Log()
+		t.Logf("the end of the daemon's log:\n%s", lastLines(log, logLines))
+		for _, ended := range panicked.FindAllStringSubmatch(log, -1) {
+			r := c.Try("logs", "--console", ended[1])
+			t.Logf("the end of the console of %s:\n%s%s", ended[1], lastLines(r.Stdout, consoleLines), r.Stderr)
 		}
 	})
-	return CLI{Home: h, T: t}
+	return c
+}
+
+func lastLines(text string, n int) string {
+	lines := strings.SplitAfter(text, "\n")
+	return strings.Join(lines[max(0, len(lines)-n):], "")
 }
 
 // context does not descend from the test's, which ends before its clean-ups run.
