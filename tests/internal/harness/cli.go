@@ -13,7 +13,7 @@ import (
 // Timeout bounds one command of a test. It allows for empty caches on a busy machine.
 const Timeout = 10 * time.Minute
 
-const logLines, consoleLines = 30, 150
+const logLines = 30
 
 var panicked = regexp.MustCompile(`event=sandbox\.ended id=(\w+) .*reason=panicked`)
 
@@ -54,18 +54,14 @@ func (h *Home) For(t testing.TB) CLI {
 			return
 		}
 		log := h.Log()
-		t.Logf("the end of the daemon's log:\n%s", lastLines(log, logLines))
+		lines := strings.SplitAfter(log, "\n")
+		t.Logf("the end of the daemon's log:\n%s", strings.Join(lines[max(0, len(lines)-logLines):], ""))
 		for _, ended := range panicked.FindAllStringSubmatch(log, -1) {
-			r := c.Try("logs", "--console", ended[1])
-			t.Logf("the end of the console of %s:\n%s%s", ended[1], lastLines(r.Stdout, consoleLines), r.Stderr)
+			r := c.Try("logs", "--console", "--tail", "150", ended[1])
+			t.Logf("the end of the console of %s:\n%s%s", ended[1], r.Stdout, r.Stderr)
 		}
 	})
 	return c
-}
-
-func lastLines(text string, n int) string {
-	lines := strings.SplitAfter(text, "\n")
-	return strings.Join(lines[max(0, len(lines)-n):], "")
 }
 
 // context does not descend from the test's, which ends before its clean-ups run.
